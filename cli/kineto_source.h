@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace cutap::record {
+class Recorder;
+}
+
+namespace cutap::cli {
+
+// Records the kernels, graphs and copies of a PyTorch profiler trace. The path "-" is standard input.
+// Throws Error for a file that it cannot use.
+void read_kineto(const std::string& path, record::Recorder& recorder);
+
+}  // namespace cutap::cli

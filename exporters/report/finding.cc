@@ -1,0 +1,39 @@
+#include "exporters/report/finding.h"
+
+#include <tuple>
+
+namespace cutap::report {
+namespace {
+
+constexpr KindInfo kFindingKinds[] = {
+#define FINDING(name, area, severity, description) \
+  {Kind::name, #name, #area, Severity::severity, description},
+#include "exporters/report/kinds.def"
+#undef FINDING
+};
+
+}  // namespace
+
+std::span<const KindInfo> all_kinds() { return kFindingKinds; }
+
+const KindInfo& info(Kind kind) { return kFindingKinds[static_cast<size_t>(kind)]; }
+
+std::string_view name(Severity severity) {
+  switch (severity) {
+    case Severity::error:
+      return "error";
+    case Severity::warning:
+      return "warning";
+    case Severity::note:
+      break;
+  }
+  return "note";
+}
+
+bool worse(const Finding& a, const Finding& b) {
+  // Cost and count change sides, since more of them is worse.
+  return std::tie(info(a.kind).severity, b.cost_seconds, a.kind, b.count) <
+         std::tie(info(b.kind).severity, a.cost_seconds, b.kind, a.count);
+}
+
+}  // namespace cutap::report

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cutap::report {
+
+// Worst first.
+enum class Severity : uint8_t {
+  error,    // Something failed, or results are wrong.
+  warning,  // Time is being lost, or cutap is blind to something.
+  note,     // Worth knowing; often harmless.
+};
+
+enum class Kind : uint16_t {
+#define FINDING(name, area, severity, description) name,
+#include "exporters/report/kinds.def"
+#undef FINDING
+};
+
+// One row of kinds.def.
+struct KindInfo {
+  Kind kind;
+  std::string_view name;
+  std::string_view area;
+  Severity severity;
+  std::string_view description;
+};
+
+std::span<const KindInfo> all_kinds();
+const KindInfo& info(Kind kind);
+std::string_view name(Severity severity);
+
+// One thing that the user should act on. Every string may hold users' text as it came: the writers make it
+// safe for JSON and terminals.
+struct Finding {
+  Kind kind;
+  std::string summary{};                 // One line: what happened, and where.
+  std::vector<std::string> evidence{};   // Lines that back it: counts, a message, stack frames.
+  std::string fix{};                     // What to do about it.
+  double cost_seconds = 0;               // Time lost, where that is known.
+  uint64_t count = 1;                    // How often it happened.
+  uint64_t last_seen_ns = 0;             // CLOCK_REALTIME, or 0. `cutap top` shows the newest first.
+  std::vector<std::string> processes{};  // process_name() of each process that it happened in.
+};
+
+// Orders by severity, then cost, then the kinds' order in their table, then count.
+bool worse(const Finding& a, const Finding& b);
+
+}  // namespace cutap::report

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "exporters/report/finding.h"
+#include "exporters/report/units.h"
+#include "exporters/report/value.h"
+
+namespace cutap::record {
+class Snapshot;
+}
+
+namespace cutap::report {
+
+// Never holds a null pointer. `cutap top` passes one process at a time.
+using Snapshots = std::span<const record::Snapshot* const>;
+
+// Where the snapshots came from. A log knows nothing of launches and a profiler trace nothing of skips, so
+// an area prints no section for a source that cannot show it.
+enum class Source { records, log, kineto };
+
+// A titled part of the text report. The writer indents it, aligns tables and removes control characters.
+class Section {
+ public:
+  using Row = std::vector<std::string>;
+  struct Block {
+    std::string line;
+    std::vector<Row> table;  // Its first row is the header. Empty for a line.
+  };
+
+  explicit Section(std::string title) : title_(std::move(title)) {}
+
+  void line(std::string text);
+  // Starts a table, which is left out if it gets no row. Columns of figures are aligned to the right.
+  void table(Row header);
+  // Adds to the latest table.
+  void row(Row cells);
+
+  const std::string& title() const { return title_; }
+  const std::vector<Block>& blocks() const { return blocks_; }
+
+ private:
+  std::string title_;
+  std::vector<Block> blocks_;
+};
+
+struct Report {
+  Source source = Source::records;
+  // The top-level object of `cutap report --json`. The contract's keys are there from the start, empty.
+  Value json;
+  std::deque<Section> sections;
+  std::vector<Finding> findings;
+  // An area sets this when it saw anything of the program's: a launch, a graph, a skip, a copy or a tap.
+  bool observed = false;
+
+  // The reference stays valid. A section with nothing in it is left out.
+  Section& section(std::string title) { return sections.emplace_back(std::move(title)); }
+  // Findings with the same kind and summary become one, with the first one's evidence, the sum of their
+  // counts and costs, and all their processes.
+  void add(Finding finding);
+};
+
+// How findings and tables name a process: "train.py rank 3 (pid 4711)".
+std::string process_name(const record::Snapshot& snapshot);
+
+// Each area adds its JSON, its sections and its findings, over all the snapshots.
+void add_graphs(Snapshots snapshots, Report& report);
+void add_skips(Snapshots snapshots, Report& report);
+void add_copies(Snapshots snapshots, Report& report);
+void add_activations(Snapshots snapshots, Report& report);
+
+// A record that could not be read.
+struct Unreadable {
+  std::string path;
+  std::string why;
+};
+
+// Runs every area, and puts the worst finding first.
+Report build(Snapshots snapshots, Source source = Source::records,
+             std::span<const Unreadable> unreadable = {});
+
+}  // namespace cutap::report

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// Quantities as people read them.
+namespace cutap::report {
+
+std::string format_count(uint64_t count);                         // 1,234,567
+std::string format_count(uint64_t count, std::string_view noun);  // 1 graph, 2 launches, 3 copies
+std::string format_bytes(double bytes);                           // 254 MB
+std::string format_seconds(double seconds);                       // 21.1 ms
+std::string format_percent(double part, double whole);            // 87.3%, or "-" of nothing
+
+}  // namespace cutap::report
