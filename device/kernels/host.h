@@ -1,0 +1,15 @@
+// Statistics and gather for tensors in host memory. Neither allocates, locks or throws.
+#pragma once
+
+#include "device/kernels/statistics.h"
+#include "device/kernels/tensor.h"
+
+namespace cutap::kernels {
+
+// One pass on the calling thread, whose floating-point modes and flags are left as they were.
+Statistics host_statistics(const TensorView& tensor);
+
+// Writes the elements in row-major order to `destination`, which has room for tensor.bytes().
+void host_gather(const TensorView& tensor, void* destination);
+
+}  // namespace cutap::kernels

@@ -1,0 +1,56 @@
+// Our embedded kernels, loaded into one CUDA context.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <string>
+
+#include "device/kernels/statistics.h"
+#include "device/kernels/tensor.h"
+
+namespace cutap::kernels {
+
+// How work is spread over the device. Only benchmarks choose another.
+struct LaunchShape {
+  unsigned threads = 512;  // A multiple of 32, at most 512.
+  unsigned blocks_per_multiprocessor = 2;
+  unsigned small_threads = 256;  // For a tensor that one block reads. A multiple of 32, at most 1024.
+};
+
+// Immutable once made, so any thread may use it while its context is current. It is never unloaded, since
+// unloading synchronises the context and breaks captures; it goes when the context does.
+class Module {
+ public:
+  // Loads every kernel into the current context now, so that no later launch waits for lazy loading. May wait
+  // for the GPU. If any thread may be capturing, the caller is in the relaxed capture mode.
+  explicit Module(LaunchShape shape = {});
+
+  bool loaded() const { return refusal_.empty(); }
+
+  // Why the driver would not load the kernels, what still works, and the remedy: one line for the user.
+  const std::string& refusal() const { return refusal_; }
+
+  // Both enqueue exactly one operation (but an empty gather none), allocate nothing and are legal under
+  // stream capture. A null stream is the legacy one; pass CU_STREAM_PER_THREAD for the other default stream.
+
+  // `result` is sizeof(Statistics) of device memory, aligned to 16. It may hold anything beforehand, and no
+  // other work may write it while the kernel runs. CUDA_ERROR_NOT_SUPPORTED unless loaded().
+  CUresult statistics(const TensorView& tensor, CUdeviceptr result, CUstream stream) const;
+
+  // Writes the elements in row-major order to tensor.bytes() of device memory. Needs can_gather().
+  CUresult gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream) const;
+
+  // Without the kernels, the driver's own copies still gather contiguous tensors and evenly spaced rows.
+  bool can_gather(const TensorView& tensor) const;
+
+ private:
+  CUresult load();
+
+  LaunchShape shape_;
+  unsigned multiprocessors_ = 1;
+  std::array<CUfunction, 5> functions_ = {};
+  std::string refusal_;
+};
+
+}  // namespace cutap::kernels

@@ -1,0 +1,1 @@
+"""Always-on observability for CUDA programs."""
