@@ -1,0 +1,197 @@
+/* Activations without stalling the model, also under graph replay: the right bytes or a counted drop.
+ *
+ * A buffer hands you tensors as packets in host memory. A tap turns a tensor's statistics into metrics.
+ * Every function may be called from any thread. A forked child makes its own buffers and taps. */
+#ifndef CUTAP_ACTIVATIONS_H_
+#define CUTAP_ACTIVATIONS_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "cutap/cutap.h"
+#include "cutap/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct cutap_buffer cutap_buffer;
+
+/* A named place in the model. 0 is the tap of captures that name none; its name is "unnamed". */
+typedef uint32_t cutap_tap;
+
+/* What became of a capture: a packet's id, which is positive and never reused, or one of these. */
+typedef int64_t cutap_outcome;
+enum {
+  CUTAP_IN_GRAPH = 0, /* The stream is capturing: each sampled replay will yield a packet. */
+  CUTAP_NO_PACKET =
+      -1, /* All is well and there is no packet: the step is not sampled, or only health is taken. */
+  CUTAP_DROPPED = -2, /* Counted in cutap_activation_drops_total. cutap_last_error() starts "<reason>: ". */
+  CUTAP_REFUSED = -3  /* The caller's mistake, which cutap_last_error() explains. */
+};
+
+/* Timeouts are in nanoseconds; 0 only looks. */
+#define CUTAP_FOREVER INT64_MAX
+
+/* ---- The buffer ---- */
+
+enum {
+  CUTAP_BUFFER_OWN_STREAM = 1, /* Copy on `stream`, at once and unpaced, and not on cutap's copy stream. */
+  CUTAP_BUFFER_UNPINNED = 2,   /* Packets are in ordinary pageable memory. */
+  CUTAP_BUFFER_BLOCKING = 4    /* When full, a capture or replay waits for room. For calibration runs. */
+};
+
+/* Zero means the default throughout. */
+typedef struct cutap_buffer_options {
+  uint32_t size;
+  uint32_t flags;
+  const char* device; /* As for cutap_device_open(). */
+  cutap_stream stream;
+  uint64_t pool_bytes;    /* Host memory for packets, until they are recycled. */
+  uint64_t arena_bytes;   /* Device memory for snapshots, until they reach the host. */
+  uint64_t staging_bytes; /* Device memory for the taps of all live graphs. */
+  uint32_t max_packets;   /* Captured and not yet recycled. */
+  uint32_t every;         /* Sample each tap's steps 0, every, 2 * every... */
+  int64_t block_ns;       /* A blocking capture is dropped after this long without room. Default: a minute. */
+
+  /* Optional: packets use your memory. `allocate` returns room for `like` in row-major order, or NULL to drop
+   * the capture. It runs in cutap_buffer_capture(), where the memory must be pinned unless the buffer is
+   * CUTAP_BUFFER_UNPINNED; for a graph's packets it runs in cutap_buffer_take(). `reclaim` gets each block
+   * back once it is recycled and the device is done with it. Both run only inside your own calls on this
+   * buffer. */
+  void* (*allocate)(void* user, const cutap_tensor* like, size_t bytes);
+  void (*reclaim)(void* user, void* memory);
+  void* user;
+} cutap_buffer_options;
+
+enum {
+  CUTAP_CAPTURE_UNQUEUED =
+      1 /* Keep the packet out of the queue: get it with cutap_buffer_wait(). Not in graphs. */
+};
+
+typedef struct cutap_capture {
+  uint32_t size;
+  uint32_t flags;
+  cutap_buffer* buffer; /* NULL: cutap_tap_observe(), as the tap's options say. */
+  cutap_tensor tensor;
+  cutap_stream stream; /* The producer's. The tensor may be overwritten by later work on it. */
+  cutap_tap tap;
+} cutap_capture;
+
+enum { CUTAP_PACKET_FROM_GRAPH = 1 /* More packets with this `meta` may follow. */ };
+
+typedef struct cutap_packet {
+  uint32_t size;
+  uint32_t flags;
+  int64_t id;
+  void* data; /* Row-major, aligned to 64 in the pool. Yours until the packet is recycled. */
+  uint64_t bytes;
+  uint64_t meta;
+  uint64_t step;      /* How often the tap had fired before, sampled or not. Unnamed: into this buffer. */
+  int64_t created_ns; /* CLOCK_MONOTONIC, when the capture or the replay was enqueued. */
+  const char* tap_name;
+  cutap_tap tap;
+  cutap_dtype dtype;
+  int32_t ndim;
+  int64_t shape[CUTAP_MAX_DIMENSIONS];
+} cutap_packet;
+
+typedef struct cutap_buffer_counts {
+  uint32_t size;
+  uint64_t queued;  /* Not yet taken, ready or not. */
+  uint64_t held;    /* Taken or unqueued, and not yet recycled. */
+  uint64_t arrived; /* So far. Every sampled capture ends in this or the next. */
+  uint64_t dropped;
+  uint64_t pool_used_bytes;
+} cutap_buffer_counts;
+
+/* Reserves all the memory that the buffer will ever use. */
+cutap_status cutap_buffer_create(const cutap_buffer_options* options, cutap_buffer** buffer);
+
+/* Ends capturing, by graphs too, and wakes whoever waits for room or on an empty queue. Packets stay valid,
+ * and those queued can still be taken. */
+void cutap_buffer_close(cutap_buffer* buffer);
+
+/* Closes it, waits for its copies and frees it with all its packets. No other call on it may be running.
+ * Graphs that it tapped stay usable. */
+void cutap_buffer_destroy(cutap_buffer* buffer);
+
+/* Snapshots the tensor in the order of `stream`, and returns without waiting. `meta` comes back in the
+ * packet. */
+cutap_outcome cutap_buffer_capture(cutap_buffer* buffer, const cutap_tensor* tensor, cutap_stream stream,
+                                   cutap_tap tap, uint64_t meta);
+
+/* The general form, with `data` in place of capture->tensor.data. It only reads `capture`, so a binding can
+ * keep one for each layout and share it between threads. */
+cutap_outcome cutap_capture_at(const cutap_capture* capture, const void* data, uint64_t meta);
+
+/* Takes the oldest queued packet once its bytes have arrived. Returns its id; or CUTAP_NO_PACKET when the
+ * time is up, or the buffer is closed and empty. A packet lost to a device error is counted and left out. */
+cutap_outcome cutap_buffer_take(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
+
+/* The same, but returns CUTAP_NO_PACKET at once when nothing is queued. */
+cutap_outcome cutap_buffer_drain(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
+
+/* A packet's event: waits for its bytes, and leaves it in the queue if it is there. Returns `id` when they
+ * have arrived, CUTAP_NO_PACKET when the time is up, or CUTAP_DROPPED when they were lost. In all three cases
+ * `packet` (may be NULL) is filled, so `data` can be known before it may be read. A recycled packet is
+ * refused. */
+cutap_outcome cutap_buffer_wait(cutap_buffer* buffer, int64_t id, int64_t timeout_ns, cutap_packet* packet);
+
+/* Gives a packet back, in any state; its memory is reused only after its copy. Twice is an error. */
+cutap_status cutap_buffer_recycle(cutap_buffer* buffer, int64_t id);
+
+cutap_status cutap_buffer_get_counts(cutap_buffer* buffer, cutap_buffer_counts* counts);
+
+/* ---- Health ---- */
+
+enum {
+  CUTAP_TAP_NO_HEALTH = 1,         /* Raw tensors only. */
+  CUTAP_TAP_RAW_FROM_NONFINITE = 2 /* Raw tensors at every step once any tap has shown a NaN or Inf. */
+};
+
+/* Raw tensors go to `buffer`, or else to the folder CUTAP_DUMP. A tap that asks for none follows the setting
+ * CUTAP_DUMP_WHEN; one that gives a buffer and no schedule fills it at every step. */
+typedef struct cutap_tap_options {
+  uint32_t size;
+  uint32_t flags;
+  uint32_t raw_every;
+  cutap_buffer* buffer;
+} cutap_tap_options;
+
+typedef struct cutap_tap_health {
+  uint32_t size;
+  uint64_t steps;               /* Times fired, eagerly or by a replay. */
+  uint64_t measured;            /* Steps whose statistics have arrived. */
+  uint64_t nonfinite;           /* Elements, over all of them. */
+  int64_t first_nonfinite_step; /* -1: none. */
+  cutap_statistics latest;
+} cutap_tap_health;
+
+/* Declares a tap, so that the report can say if it never fires. The same name gives the same tap, and
+ * `options` (may be NULL) replaces its options. Past 512 names the tap that you get counts a drop instead of
+ * health. */
+cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options, cutap_tap* tap);
+
+/* Fires the tap: statistics, and the raw tensor when due. Returns CUTAP_NO_PACKET or CUTAP_IN_GRAPH when all
+ * is well. Raw packets in a buffer have `meta` 0, or the one given to cutap_capture_at(). */
+cutap_outcome cutap_tap_observe(cutap_tap tap, const cutap_tensor* tensor, cutap_stream stream);
+
+cutap_status cutap_tap_get_health(cutap_tap tap, cutap_tap_health* health);
+
+/* Reserves the taps' memory on a device and loads the kernels, which their first firing there would otherwise
+ * do. Call it after creating taps, and before a server gives all remaining memory to its cache. */
+cutap_status cutap_taps_reserve(const char* device);
+
+/* Waits until everything that taps have enqueued is in the metrics and the dump folder. Happens at exit too.
+ */
+cutap_status cutap_taps_flush(int64_t timeout_ns);
+
+/* Adds `matches` to the number of modules that a pattern has matched. The report names patterns left at 0. */
+cutap_status cutap_taps_report_pattern(const char* pattern, uint32_t matches);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* CUTAP_ACTIVATIONS_H_ */
