@@ -1,0 +1,16 @@
+# The command reads the same settings.
+add_library(cutap_settings STATIC settings.cc)
+target_link_libraries(cutap_settings PUBLIC cutap_record)
+
+cutap_sources(sources . ../exporters/nvtx)
+list(FILTER sources EXCLUDE REGEX "/agent/(\\./)?settings.cc$")
+add_library(cutap_agent SHARED ${sources})
+set_target_properties(cutap_agent PROPERTIES OUTPUT_NAME cutap LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(cutap_agent PRIVATE cutap_settings cutap_collectors)
+# nodelete: our threads and exit handlers outlive a dlclose.
+target_link_options(cutap_agent PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:-z,nodelete,-z,defs,-z,noexecstack,--gc-sections,--as-needed,-Bsymbolic-functions)
+if(NOT CUTAP_SANITIZE)
+  target_link_options(cutap_agent PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+cutap_add_folder(python)

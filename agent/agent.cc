@@ -1,0 +1,181 @@
+#include "agent/agent.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <optional>
+#include <thread>
+
+#include "agent/bypass.h"
+#include "agent/identity.h"
+#include "device/cuda/driver.h"
+#include "record/folder.h"
+#include "record/schema/process.h"
+
+namespace cutap::agent {
+
+ThreadState::ThreadState(Agent& owner)
+    : agent(owner), writer(owner.recorder().join_thread()), errno_location(&errno) {}
+
+ThreadState::~ThreadState() {
+  for (auto& local : locals_) local.reset();
+  agent.recorder().leave_thread(writer);
+}
+
+Agent::Agent()
+    : settings_(environ),
+      recorder_(identify(settings_), settings_.record_folder()),
+      internal_errors_(recorder_.counter(metric::internal_errors)) {
+  recorder_.set_state(metric::hooks_state, HooksState::no_driver);
+  for (const std::string& complaint : settings_.complaints()) recorder_.notice(complaint);
+}
+
+Agent::Root& Agent::root() {
+  Root* root = root_.load(std::memory_order_acquire);
+  if (root != nullptr) return *root;
+  void* page = mmap(nullptr, sizeof(Root), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) throw std::bad_alloc();
+  const bool kernel_wipes = madvise(page, sizeof(Root), MADV_WIPEONFORK) == 0;
+  if (!root_.compare_exchange_strong(root, new (page) Root{})) {
+    munmap(page, sizeof(Root));
+    return *root;
+  }
+  // gVisor and kernels before 4.14 lack the advice.
+  if (!kernel_wipes) pthread_atfork(nullptr, nullptr, [] { new (root_.load()) Root{}; });
+  return *static_cast<Root*>(page);
+}
+
+Agent& Agent::get() {
+  if (Agent* agent = current()) return *agent;
+  Root& shared = root();
+  // Not a mutex: a child forked just now must find it free.
+  while (shared.starting.exchange(true, std::memory_order_acquire)) usleep(50);
+  const struct Release {
+    Root& held;
+    ~Release() { held.starting.store(false, std::memory_order_release); }
+  } release{shared};
+  if (Agent* agent = current()) return *agent;
+
+  auto* agent = new Agent();
+  shared.agent.store(agent, std::memory_order_release);
+  register_exit_handler();
+  if (!start_thread("cutap", [agent] { agent->keep_house(); })) {
+    agent->recorder_.notice(
+        "cannot start a thread, so copy timings and health arrive only at exit; raise the limit on threads");
+  }
+  return *agent;
+}
+
+ThreadState* Agent::join_thread() noexcept {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, [](void* value) {
+      const auto* state = static_cast<ThreadState*>(value);
+      thread_ = nullptr;
+      if (&state->agent == current()) delete state;
+    });
+    return made;
+  }();
+  if (device::OwnCalls::active()) return nullptr;
+  const device::OwnCalls own;
+  const int saved_errno = errno;
+  try {
+    thread_ = new ThreadState(get());
+    pthread_setspecific(key, thread_);
+  } catch (const std::exception&) {
+    thread_ = nullptr;
+  }
+  errno = saved_errno;
+  return thread_;
+}
+
+Part& Agent::make_part(PartId id, Part* (*make)(Agent&)) {
+  const std::lock_guard lock(parts_mutex_);
+  auto& slot = parts_[static_cast<size_t>(id)];
+  if (slot.load() == nullptr) slot.store(make(*this), std::memory_order_release);
+  return *slot.load();
+}
+
+void Agent::on_first_driver_call() {
+  sees_driver_calls_.store(true);
+  recorder_.set_state(metric::hooks_state, HooksState::active);
+}
+
+void Agent::register_exit_handler() {
+  std::atexit([] {
+    if (Agent* agent = current()) agent->shutdown();
+  });
+}
+
+bool Agent::start_thread(const char* name, std::function<void()> body) {
+  sigset_t all;
+  sigset_t mask;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &mask);
+  bool started = true;
+  try {
+    std::thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      const device::OwnCalls own;
+      try {
+        body();
+      } catch (const std::exception&) {
+        get().on_internal_error();
+      }
+    }).detach();
+  } catch (const std::exception&) {
+    started = false;
+  }
+  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  return started;
+}
+
+void Agent::on_internal_error() noexcept { internal_errors_.add(); }
+
+void Agent::each_part(void (Part::*step)()) {
+  for (auto& slot : parts_) {
+    try {
+      if (Part* part = slot.load(std::memory_order_acquire)) (part->*step)();
+    } catch (const std::exception&) {
+      on_internal_error();
+    }
+  }
+}
+
+void Agent::keep_house() {
+  record::prune(settings_.record_folder());
+  std::optional<device::RelaxedCapture> relaxed;
+  while (true) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    ticking_.store(true);
+    if (shutting_down()) break;
+    recorder_.heartbeat();
+    const bool driver_in_use = sees_driver_calls() || report_if_bypassed(*this);
+    if (driver_in_use && !(relaxed && relaxed->holds())) relaxed.emplace();
+    each_part(&Part::tick);
+    ticking_.store(false);
+  }
+  ticking_.store(false);
+  // Returning would call into a driver that is shutting down, to restore the mode and free its thread data.
+  while (relaxed) pause();
+}
+
+void Agent::shutdown() {
+  if (shutting_down_.exchange(true)) return;
+  const int saved_errno = errno;
+  const device::OwnCalls own;
+  // A tick that hangs in the driver must not hang the exit.
+  for (int waited_ms = 0; ticking_.load() && waited_ms < 2000; ++waited_ms) usleep(1000);
+  if (!ticking_.load()) {
+    if (!sees_driver_calls()) report_if_bypassed(*this);
+    each_part(&Part::shutdown);
+  }
+  recorder_.mark_shut_down();
+  errno = saved_errno;
+}
+
+}  // namespace cutap::agent

@@ -1,0 +1,48 @@
+#include "agent/bypass.h"
+
+#include <link.h>
+
+#include <cstring>
+
+#include "agent/agent.h"
+#include "device/cuda/driver.h"
+#include "device/symbols.h"
+#include "record/schema/process.h"
+
+namespace cutap::agent {
+namespace {
+
+// Asking dlopen would search the disk in every process that has no driver.
+bool driver_is_mapped() {
+  const auto is_driver = [](dl_phdr_info* library, size_t, void*) {
+    return std::strstr(library->dlpi_name, "libcuda.so") != nullptr ? 1 : 0;
+  };
+  return dl_iterate_phdr(is_driver, nullptr) != 0;
+}
+
+bool driver_was_initialised() {
+  if (!driver_is_mapped()) return false;
+  int devices = 0;
+  const CUresult result = CUTAP_DRIVER(cuDeviceGetCount)(&devices);
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED;
+}
+
+}  // namespace
+
+bool report_if_bypassed(Agent& agent) {
+  if (!driver_was_initialised()) return false;
+  if (agent.sees_driver_calls()) return true;
+  agent.recorder().set_state(metric::hooks_state, HooksState::bypassed);
+  // The first call may have arrived between the test above and that store.
+  if (agent.sees_driver_calls()) {
+    agent.recorder().set_state(metric::hooks_state, HooksState::active);
+  } else if (device::is_own_address(device::find_symbol(RTLD_DEFAULT, "cuInit"))) {
+    // A program that only imports cutap expects no hooks, and is told nothing.
+    agent.recorder().notice(
+        "driver loaded, no calls seen, so graphs and copies are not observed; load the program's CUDA "
+        "libraries without RTLD_DEEPBIND, and after cutap");
+  }
+  return true;
+}
+
+}  // namespace cutap::agent

@@ -1,0 +1,12 @@
+# NAME.cc and NAME.c become build/examples/NAME.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+set(CMAKE_SKIP_BUILD_RPATH ON)
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.c)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_compile_options(example_${name} PRIVATE -O0)
+  target_link_libraries(example_${name} PRIVATE cutap_agent cutap_libcuda Threads::Threads)
+  cutap_link_as_declared(example_${name} ${source})
+endforeach()

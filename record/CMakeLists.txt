@@ -1,0 +1,13 @@
+cutap_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/catalog.cc$")
+add_library(cutap_record STATIC ${sources})
+
+file(GLOB schemas RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS schema/*.def)
+list(TRANSFORM schemas REPLACE "(.+)" "#include \"\\1\"\n")
+string(JOIN "" rows ${schemas})
+string(REPLACE ".def" ".h" headers "${rows}")
+file(CONFIGURE OUTPUT schema_rows.inc CONTENT "${rows}")
+file(CONFIGURE OUTPUT schema_headers.inc CONTENT "${headers}")
+add_library(cutap_catalog STATIC catalog.cc)
+target_include_directories(cutap_catalog PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(cutap_catalog PUBLIC cutap_record)

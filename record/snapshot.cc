@@ -1,0 +1,188 @@
+#include "record/snapshot.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "record/families.h"
+#include "record/text.h"
+
+namespace cutap::record {
+namespace {
+
+// Far above what this release writes, and low enough that no file can exhaust a reader.
+constexpr size_t kLargestRecord = size_t{64} << 20;
+constexpr size_t kLongestText = 8192;
+constexpr size_t kMostRows = size_t{1} << 16;
+
+template <size_t N>
+std::string header_text(const char (&field)[N]) {
+  return valid_text({field, strnlen(field, N)});
+}
+
+Process decode_process(const Header& header) {
+  const auto time = [](int64_t ns) { return std::clamp<int64_t>(ns, 0, INT64_MAX / 2); };
+  Process process;
+  process.host = header_text(header.host);
+  process.workload = header_text(header.workload);
+  process.rank = header_text(header.rank);
+  process.run = header_text(header.run);
+  process.pid = header.pid;
+  process.instance = header.instance;
+  process.start_ns = time(header.start_ns);
+  process.last_seen_ns = time(std::max(header.heartbeat_ns, header.end_ns));
+  process.shut_down = header.end_ns != 0;
+  return process;
+}
+
+Depth depth_of_section(std::string_view name) {
+  if (name == kFrequentEvents.name || name == kRareEvents.name) return Depth::events;
+  for (const TableSpec& table : {MetricRow::kTable, SeriesRow::kTable, Cell::kTable, ThreadRow::kTable}) {
+    if (name == table.name) return Depth::metrics;
+  }
+  return Depth::tables;
+}
+
+// The events that two reads of a ring agree on, in the slots where their numbers belong.
+std::vector<Event> settled_events(const std::string& first, const std::string& second, const Section& ring) {
+  std::vector<Event> events;
+  if (ring.row_bytes < sizeof(Event)) throw UnreadableRecord("its events are damaged");
+  for (size_t slot = 0; slot < first.size() / ring.row_bytes; ++slot) {
+    const size_t at = slot * ring.row_bytes;
+    Event event;
+    std::memcpy(&event, &first[at], sizeof event);
+    if (event.sequence != 0 && event.sequence <= ring.used && (event.sequence - 1) % ring.capacity == slot &&
+        first.compare(at, sizeof event, second, at, sizeof event) == 0) {
+      events.push_back(event);
+    }
+  }
+  std::sort(events.begin(), events.end(), [](auto& a, auto& b) { return a.sequence < b.sequence; });
+  return events;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const Source& source, size_t size, Depth depth) {
+  Header header{};
+  if (size >= sizeof header) source(&header, sizeof header, 0);
+  if (header.magic != kMagic) throw UnreadableRecord("it is not a cutap record");
+  if (header.version != kFormatVersion) {
+    throw UnreadableRecord("its format is version " + std::to_string(header.version) +
+                           ", and this cutap reads version 1; upgrade cutap");
+  }
+  if (size > kLargestRecord) throw UnreadableRecord("it is larger than 64 MiB, which no record is");
+  if (header.section_count > kMaxSections) throw UnreadableRecord("its header is damaged");
+  process_ = decode_process(header);
+  if (depth == Depth::process) return;
+
+  size_t claimed = 0;
+  const auto bytes_of = [&](const Section& section) {
+    std::string bytes(std::min<uint64_t>(section.used, section.capacity) * section.row_bytes, '\0');
+    source(bytes.data(), bytes.size(), section.offset);
+    return bytes;
+  };
+  for (uint32_t i = 0; i < header.section_count; ++i) {
+    Section& section = header.sections[i];
+    const std::string name = header_text(section.name);
+    const bool is_strings = name == StringByte::kTable.name;
+    const uint64_t length = uint64_t{section.capacity} * section.row_bytes;
+    if (section.row_bytes == 0 || length > size || section.offset > size - length || (claimed += length) > size ||
+        (!is_strings && section.capacity > kMostRows)) {
+      throw UnreadableRecord("it is truncated or damaged");
+    }
+    const auto same_table = [&](const Overflow& overflow) { return overflow.table == name; };
+    if (section.overflow != 0 && std::none_of(overflows_.begin(), overflows_.end(), same_table)) {
+      overflows_.push_back({name, section.overflow});
+    }
+    if (is_strings || depth < depth_of_section(name)) continue;
+    if (depth_of_section(name) == Depth::events) {
+      const std::string first = bytes_of(section);
+      (name == kRareEvents.name ? rare_events_ : frequent_events_) =
+          settled_events(first, bytes_of(section), section);
+    } else {
+      tables_.push_back({name, section.row_bytes, bytes_of(section)});
+    }
+  }
+  // Last, and to its present end, so that it holds every text that the rows above refer to.
+  for (uint32_t i = 0; i < header.section_count; ++i) {
+    Section& section = header.sections[i];
+    if (header_text(section.name) != StringByte::kTable.name) continue;
+    source(&section.used, sizeof section.used,
+           offsetof(Header, sections) + i * sizeof(Section) + offsetof(Section, used));
+    strings_ = bytes_of(section);
+  }
+  families_ = decode_families(*this);
+}
+
+Snapshot Snapshot::read(const std::string& path, Depth depth) {
+  // Opening a device can have effects, and opening a pipe can wait, so look first.
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) throw UnreadableRecord(std::strerror(errno));
+  if (S_ISLNK(status.st_mode)) throw UnreadableRecord("it is a symbolic link");
+  if (!S_ISREG(status.st_mode)) throw UnreadableRecord("it is not a regular file");
+  const struct File {
+    int descriptor;
+    ~File() {
+      if (descriptor >= 0) close(descriptor);
+    }
+  } file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)};
+  if (file.descriptor < 0) throw UnreadableRecord(std::strerror(errno));
+
+  // Before the data: a process that ends in between must not look killed.
+  const bool alive = flock(file.descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  // A child forked meanwhile would keep a lock that close() alone does not release.
+  flock(file.descriptor, LOCK_UN);
+  // Read, not mapped: a file truncated under a mapping raises SIGBUS.
+  const auto source = [&](void* to, size_t size, size_t offset) {
+    if (pread(file.descriptor, to, size, static_cast<off_t>(offset)) != static_cast<ssize_t>(size)) {
+      throw UnreadableRecord("it is truncated or damaged");
+    }
+  };
+  Snapshot snapshot(source, static_cast<size_t>(status.st_size), depth);
+  snapshot.path_ = path;
+  snapshot.process_.alive = alive;
+  return snapshot;
+}
+
+Snapshot Snapshot::parse(std::span<const std::byte> bytes, Depth depth) {
+  const auto source = [&](void* to, size_t size, size_t offset) { std::memcpy(to, bytes.data() + offset, size); };
+  Snapshot snapshot(source, bytes.size(), depth);
+  snapshot.process_.shut_down = true;
+  return snapshot;
+}
+
+const Snapshot::Table* Snapshot::table(std::string_view name) const {
+  const auto found = std::find_if(tables_.begin(), tables_.end(), [&](auto& one) { return one.name == name; });
+  return found != tables_.end() ? &*found : nullptr;
+}
+
+const Family* Snapshot::family(std::string_view name) const {
+  const auto found = std::find_if(families_.begin(), families_.end(), [&](auto& one) { return one.name == name; });
+  return found != families_.end() ? &*found : nullptr;
+}
+
+double Snapshot::total(std::string_view name, std::initializer_list<LabelPair> labels) const {
+  const Family* metric = family(name);
+  if (metric == nullptr) return 0;
+  const auto& names = metric->label_names;
+  double sum = 0;
+  for (const Sample& sample : metric->samples) {
+    const auto holds = [&](const LabelPair& label) {
+      const auto at = std::find(names.begin(), names.end(), label.first);
+      return at != names.end() && sample.labels[static_cast<size_t>(at - names.begin())] == label.second;
+    };
+    if (std::all_of(labels.begin(), labels.end(), holds)) sum += sample.value;
+  }
+  return sum;
+}
+
+std::string Snapshot::text(StringId id) const {
+  const auto offset = static_cast<size_t>(id);
+  if (offset >= strings_.size()) return {};
+  return valid_text({&strings_[offset], strnlen(&strings_[offset], kLongestText)});
+}
+
+}  // namespace cutap::record

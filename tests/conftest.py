@@ -1,0 +1,51 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.runs import ON_GPU, Runs
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not ON_GPU and (item.get_closest_marker("gpu_only") or item.get_closest_marker("gpu_bench")):
+            item.add_marker(pytest.mark.skip(reason="needs a GPU: scripts/gpu-check runs it"))
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """Runs programs with a record folder of their own."""
+    session = Runs(tmp_path / "records")
+    yield session
+    session.close()
+
+
+@pytest.fixture(scope="module")
+def module_runs():
+    """The same, for one costly run that a module's tests share."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = Runs(folder)
+        yield session
+        session.close()
+
+
+@pytest.fixture
+def artifacts(request, tmp_path):
+    """A folder whose files the GPU check brings home."""
+    folder = Path(os.environ.get("CUTAP_TEST_ARTIFACTS", tmp_path / "artifacts")) / request.node.name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture
+def measure(record_property):
+    """measure(name, value, unit, target="") puts a figure in the GPU check's table."""
+
+    def add(name, value, unit, target=""):
+        figure = f"{value:.4g} {unit}" + (f" (target: {target})" if target else "")
+        print(f"{name}: {figure}", file=sys.stderr)
+        record_property(name, figure)
+
+    return add
