@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+include(cmake/install_prerequisites.cmake OPTIONAL)
 include(cmake/cuda.cmake)
 include(cmake/sources.cmake)
 find_package(Threads REQUIRED)

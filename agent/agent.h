@@ -44,7 +44,8 @@ class ThreadState {
   template <class T>
   T& local() {
     auto& slot = locals_[static_cast<size_t>(T::kId)];
-    if (!slot) [[unlikely]] slot = std::make_unique<T>(*this);
+    if (!slot) [[unlikely]]
+      slot = std::make_unique<T>(*this);
     return static_cast<T&>(*slot);
   }
 
@@ -81,7 +82,8 @@ class Agent {
 
   template <class T>
   T& part() {
-    if (T* made = existing_part<T>()) [[likely]] return *made;
+    if (T* made = existing_part<T>()) [[likely]]
+      return *made;
     return static_cast<T&>(make_part(T::kId, [](Agent& agent) -> Part* { return new T(agent); }));
   }
 
@@ -93,7 +95,8 @@ class Agent {
   // Whether the application's driver calls are known to pass through our hooks.
   bool sees_driver_calls() const { return sees_driver_calls_.load(std::memory_order_relaxed); }
   void on_driver_call() {
-    if (!sees_driver_calls()) [[unlikely]] on_first_driver_call();
+    if (!sees_driver_calls()) [[unlikely]]
+      on_first_driver_call();
   }
   // Exit handlers run last to first, so this puts ours before any that the driver has just registered.
   static void register_exit_handler();
@@ -124,7 +127,8 @@ class Agent {
   void each_part(void (Part::*step)());
 
   static inline constinit std::atomic<Root*> root_ = nullptr;
-  static inline constinit thread_local ThreadState* thread_ __attribute__((tls_model("initial-exec"))) = nullptr;
+  static inline constinit thread_local ThreadState* thread_ __attribute__((tls_model("initial-exec"))) =
+      nullptr;
 
   const Settings settings_;
   record::Recorder recorder_;

@@ -39,7 +39,8 @@ const Hook* hook_for_lookup(std::string_view name, int version, bool per_thread)
   const Hook* best = nullptr;
   for (const Hook& hook : hook_table()) {
     if (name != hook.name || hook.since > version || (hook.per_thread && !per_thread)) continue;
-    if (best == nullptr || std::pair(hook.per_thread, hook.since) > std::pair(best->per_thread, best->since)) {
+    if (best == nullptr ||
+        std::pair(hook.per_thread, hook.since) > std::pair(best->per_thread, best->since)) {
       best = &hook;
     }
   }
@@ -104,10 +105,12 @@ void* wrap_symbol(const char* symbol, void* real) noexcept {
 void* wrap_lookup(const char* name, int version, cuuint64_t flags, void* real,
                   const std::function<void*(int)>& find_version) noexcept {
   const KeptErrno kept;
-  const Hook* hook = hook_for_lookup(name, version, (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0);
+  const Hook* hook =
+      hook_for_lookup(name, version, (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0);
   if (hook == nullptr) return real;
   // A newer release may have changed the signature, unless it still gives the function that we know.
-  if (version > kNewestKnownVersion && find_version(kNewestKnownVersion) != real) return pass_through(*hook, real);
+  if (version > kNewestKnownVersion && find_version(kNewestKnownVersion) != real)
+    return pass_through(*hook, real);
   return wrap(*hook, real);
 }
 

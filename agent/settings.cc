@@ -129,7 +129,8 @@ std::string expected_value(const Setting& setting) {
 
 Settings::Settings(const char* const* environment) {
   const auto all = all_settings();
-  for (const Setting* setting : all) values_[setting] = parse_setting(*setting, setting->fallback).value_or("");
+  for (const Setting* setting : all)
+    values_[setting] = parse_setting(*setting, setting->fallback).value_or("");
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     const std::string_view entry = *environment;
     const size_t equals = entry.find('=');

@@ -1,6 +1,7 @@
 // The CUTAP_* variables. Each row of agent/settings/*.def is
 //
-//   SETTING(id, "CUTAP_NAME", kind, "default", "a|b (for a choice)", "--flag of `cutap run`, or empty", "Help.")
+//   SETTING(id, "CUTAP_NAME", kind, "default", "a|b (for a choice)", "--flag of `cutap run`, or empty",
+//   "Help.")
 //
 // and becomes setting::id.
 #pragma once
@@ -35,7 +36,8 @@ struct Setting {
 };
 
 namespace setting {
-#define SETTING(id, variable, kind, ...) inline constexpr Setting id{variable, SettingKind::kind, __VA_ARGS__};
+#define SETTING(id, variable, kind, ...) \
+  inline constexpr Setting id{variable, SettingKind::kind, __VA_ARGS__};
 #include "agent/settings/all.def"
 #undef SETTING
 }  // namespace setting

@@ -28,7 +28,8 @@ Family decode_family(const Snapshot& snapshot, const MetricRow& row, const std::
   for (size_t i = 0; i < row.label_count; ++i) {
     std::string name = snapshot.text(row.labels[i]);
     auto& names = family.label_names;
-    require_sound_metrics(is_identifier(name) && name != "le" && std::count(names.begin(), names.end(), name) == 0);
+    require_sound_metrics(is_identifier(name) && name != "le" &&
+                          std::count(names.begin(), names.end(), name) == 0);
     names.push_back(std::move(name));
   }
   require_sound_metrics(row.bound_count <= 64 && row.first_bound <= cells.size() &&
@@ -63,9 +64,11 @@ std::vector<Family> decode_families(const Snapshot& snapshot) {
     const double divisor = metrics[row.metric].divisor;
     Sample sample;
     sample.labels.reserve(family.label_names.size());
-    for (size_t i = 0; i < family.label_names.size(); ++i) sample.labels.push_back(snapshot.text(row.labels[i]));
+    for (size_t i = 0; i < family.label_names.size(); ++i)
+      sample.labels.push_back(snapshot.text(row.labels[i]));
     if (family.type == MetricType::counter) {
-      sample.value = static_cast<double>(row.value + (row.column != 0 ? columns[row.column - 1] : 0)) / divisor;
+      sample.value =
+          static_cast<double>(row.value + (row.column != 0 ? columns[row.column - 1] : 0)) / divisor;
     } else if (family.type == MetricType::gauge) {
       sample.value = std::bit_cast<double>(row.value);
     } else {

@@ -37,7 +37,8 @@ size_t prune(const std::string& folder, const Retention& retention) {
   // A draft lives for a millisecond, unless its process was killed just then.
   for (const std::string& draft : list_records(folder, kDraftSuffix)) {
     struct stat status {};
-    if (lstat(draft.c_str(), &status) == 0 && now / 1'000'000'000 - status.st_mtime > 60) unlink(draft.c_str());
+    if (lstat(draft.c_str(), &status) == 0 && now / 1'000'000'000 - status.st_mtime > 60)
+      unlink(draft.c_str());
   }
 
   std::vector<std::pair<int64_t, std::string>> ended;

@@ -202,7 +202,8 @@ void Recorder::emit(const Event& event) {
   // The sequence is zero while the slot changes. A reader keeps only what it finds twice, with the
   // sequence that it expects there, so an unfinished event holds nothing up.
   store(slot[0], 0);
-  for (size_t i = 1; i < words.size(); ++i) std::atomic_ref(slot[i]).store(words[i], std::memory_order_release);
+  for (size_t i = 1; i < words.size(); ++i)
+    std::atomic_ref(slot[i]).store(words[i], std::memory_order_release);
   std::atomic_ref(slot[0]).store(number + 1, std::memory_order_release);
   if (EventListener* listener = listener_.load(std::memory_order_acquire)) listener->on_event(event);
 }

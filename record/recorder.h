@@ -41,7 +41,8 @@ class Recorder {
 
   // Each of these makes its series if need be, so that it is exported from then on, at first as zero.
   template <class... Labels>
-  Counter counter(const Metric<MetricType::counter, Labels...>& metric, std::type_identity_t<Labels>... labels) {
+  Counter counter(const Metric<MetricType::counter, Labels...>& metric,
+                  std::type_identity_t<Labels>... labels) {
     return Counter(series({&metric, {code(labels)...}}));
   }
   template <class... Labels>

@@ -49,8 +49,9 @@ StringId SectionWriter::intern(std::string_view text, Author author) {
   if (const auto known = strings_.find(text); known != strings_.end()) return known->second;
   constexpr size_t kBytesForOurTexts = 40 << 10;
   const std::string terminated(text);
-  const auto* stored = static_cast<const char*>(append(StringByte::kTable, 1, terminated.c_str(), text.size() + 1,
-                                                       author == Author::user ? kBytesForOurTexts : 0));
+  const auto* stored =
+      static_cast<const char*>(append(StringByte::kTable, 1, terminated.c_str(), text.size() + 1,
+                                      author == Author::user ? kBytesForOurTexts : 0));
   if (stored == nullptr) return overflow_text_;
   const auto id = static_cast<StringId>(stored - &first<StringByte>()->value);
   strings_.emplace(std::string_view(stored, text.size()), id);

@@ -89,8 +89,8 @@ Snapshot::Snapshot(const Source& source, size_t size, Depth depth) {
     const std::string name = header_text(section.name);
     const bool is_strings = name == StringByte::kTable.name;
     const uint64_t length = uint64_t{section.capacity} * section.row_bytes;
-    if (section.row_bytes == 0 || length > size || section.offset > size - length || (claimed += length) > size ||
-        (!is_strings && section.capacity > kMostRows)) {
+    if (section.row_bytes == 0 || length > size || section.offset > size - length ||
+        (claimed += length) > size || (!is_strings && section.capacity > kMostRows)) {
       throw UnreadableRecord("it is truncated or damaged");
     }
     const auto same_table = [&](const Overflow& overflow) { return overflow.table == name; };
@@ -148,19 +148,23 @@ Snapshot Snapshot::read(const std::string& path, Depth depth) {
 }
 
 Snapshot Snapshot::parse(std::span<const std::byte> bytes, Depth depth) {
-  const auto source = [&](void* to, size_t size, size_t offset) { std::memcpy(to, bytes.data() + offset, size); };
+  const auto source = [&](void* to, size_t size, size_t offset) {
+    std::memcpy(to, bytes.data() + offset, size);
+  };
   Snapshot snapshot(source, bytes.size(), depth);
   snapshot.process_.shut_down = true;
   return snapshot;
 }
 
 const Snapshot::Table* Snapshot::table(std::string_view name) const {
-  const auto found = std::find_if(tables_.begin(), tables_.end(), [&](auto& one) { return one.name == name; });
+  const auto found =
+      std::find_if(tables_.begin(), tables_.end(), [&](auto& one) { return one.name == name; });
   return found != tables_.end() ? &*found : nullptr;
 }
 
 const Family* Snapshot::family(std::string_view name) const {
-  const auto found = std::find_if(families_.begin(), families_.end(), [&](auto& one) { return one.name == name; });
+  const auto found =
+      std::find_if(families_.begin(), families_.end(), [&](auto& one) { return one.name == name; });
   return found != families_.end() ? &*found : nullptr;
 }
 

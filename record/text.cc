@@ -29,7 +29,7 @@ size_t character_length(std::string_view bytes) {
 
 std::string valid_text(std::string_view bytes, size_t max_bytes) {
   size_t plain = 0;
-  while (plain < bytes.size() && plain < max_bytes && static_cast<signed char>(bytes[plain]) > 0) ++plain;
+  while (plain < bytes.size() && plain<max_bytes&& static_cast<signed char>(bytes[plain])> 0) ++plain;
   std::string text(bytes.substr(0, plain));
   bytes.remove_prefix(plain);
   while (!bytes.empty()) {

@@ -16,7 +16,8 @@ struct LastError : ThreadLocal {
 
 cutap_status fail(cutap_status status, std::string_view cause) noexcept {
   try {
-    if (ThreadState* thread = Agent::thread()) thread->local<LastError>().cause = record::valid_text(cause, 1024);
+    if (ThreadState* thread = Agent::thread())
+      thread->local<LastError>().cause = record::valid_text(cause, 1024);
   } catch (const std::bad_alloc&) {
     // The status alone must do.
   }

@@ -1,8 +1,8 @@
 // How a signal attaches to the hooks of agent/hooks/table.def.
 //
 //   struct CountLaunch {
-//     CountLaunch(Call& call, CUgraphExec graph, CUstream stream);  // Before the real call, with its arguments.
-//     void after(CUresult result);                                  // After it.
+//     CountLaunch(Call& call, CUgraphExec graph, CUstream stream);  // Before the real call, with its
+//     arguments. void after(CUresult result);                                  // After it.
 //   };
 //   CUTAP_OBSERVE(graphs, cuGraphLaunch, CountLaunch)
 //
@@ -52,10 +52,10 @@ struct ErrorObserver {
   using type = void;
 };
 
-#define CUTAP_OBSERVE(area, name, ...)       \
-  template <>                                \
+#define CUTAP_OBSERVE(area, name, ...)      \
+  template <>                               \
   struct Observer<Area::area, api_##name> { \
-    using type = __VA_ARGS__;                \
+    using type = __VA_ARGS__;               \
   };
 
 // For every hooked call that fails (CUDA_ERROR_NOT_READY is no failure), before any after(), calls

@@ -33,7 +33,8 @@ std::optional<CUstream> stream_argument([[maybe_unused]] const Call& call, Args.
 }
 
 template <Area... Areas>
-[[gnu::cold, gnu::noinline]] void report_failure(Call& call, CUresult result, std::optional<CUstream> stream) {
+[[gnu::cold, gnu::noinline]] void report_failure(Call& call, CUresult result,
+                                                 std::optional<CUstream> stream) {
   const auto tell = [&]<class Class>(std::type_identity<Class>) {
     if constexpr (!std::is_void_v<Class>) contain(call, [&] { Class::failed(call, result, stream); });
   };
@@ -43,7 +44,8 @@ template <Area... Areas>
 // Runs `real` inside the observers of `Outer` and the areas after it. `error` carries the application's errno
 // past them, in both directions.
 template <class Api, Area Outer, class... Args>
-[[gnu::always_inline]] inline CUresult observe(Call& call, int& error, CUresult (*real)(Args...), Args... args) {
+[[gnu::always_inline]] inline CUresult observe(Call& call, int& error, CUresult (*real)(Args...),
+                                               Args... args) {
   if constexpr (Outer > Area::graphs) {
     *call.thread.errno_location = error;
     const CUresult result = real(args...);
@@ -72,7 +74,8 @@ template <class Api, class... Args>
 CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...), Args... args) {
   ThreadState* thread = Agent::thread();
   // A driver that forwards to another, as WSL's does, comes back through here for the same call.
-  if (thread == nullptr || thread->in_hook || device::OwnCalls::active()) [[unlikely]] return real(args...);
+  if (thread == nullptr || thread->in_hook || device::OwnCalls::active()) [[unlikely]]
+    return real(args...);
 
   struct Scope {
     ThreadState& state;

@@ -60,13 +60,13 @@ struct Wrappers<Row, CUresult (*)(Args...)> {
 };
 
 #define API(name)
-#define HOOK(name, symbol, since, per_thread, Type)  \
-  struct row_##symbol {                              \
-    using Api = api_##name;                          \
-    using Pointer = Type;                            \
-    static constexpr const char* kName = #name;      \
-    static constexpr const char* kSymbol = #symbol;  \
-    static constexpr bool kPerThread = per_thread;   \
+#define HOOK(name, symbol, since, per_thread, Type) \
+  struct row_##symbol {                             \
+    using Api = api_##name;                         \
+    using Pointer = Type;                           \
+    static constexpr const char* kName = #name;     \
+    static constexpr const char* kSymbol = #symbol; \
+    static constexpr bool kPerThread = per_thread;  \
   };
 #include "agent/hooks/table.def"
 #undef HOOK
@@ -90,9 +90,9 @@ std::span<const Hook> hook_table() {
 #define CUTAP_JUMP_THROUGH(pointer) \
   "hint 34\n adrp x16, " pointer "\n ldr x16, [x16, :lo12:" pointer "]\n br x16\n"
 #endif
-#define HOOK(name, symbol, since, per_thread, Type)                                                       \
-  extern "C" [[gnu::used]] constinit const Type hook_for_##symbol = Wrappers<row_##symbol>::call<0>;      \
-  asm(".pushsection .text\n .p2align 4\n .globl " #symbol "\n .type " #symbol ", %function\n" #symbol     \
+#define HOOK(name, symbol, since, per_thread, Type)                                                   \
+  extern "C" [[gnu::used]] constinit const Type hook_for_##symbol = Wrappers<row_##symbol>::call<0>;  \
+  asm(".pushsection .text\n .p2align 4\n .globl " #symbol "\n .type " #symbol ", %function\n" #symbol \
       ":\n" CUTAP_JUMP_THROUGH("hook_for_" #symbol) ".size " #symbol ", . - " #symbol "\n .popsection");
 #include "agent/hooks/table.def"
 #undef HOOK

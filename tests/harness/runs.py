@@ -37,7 +37,11 @@ class Metrics:
 
     def series(self, metric, /, **labels):
         """The (labels, value) of each series that has these labels."""
-        return [(has, value) for name, has, value in self.samples if name == metric and labels.items() <= has.items()]
+        return [
+            (has, value)
+            for name, has, value in self.samples
+            if name == metric and labels.items() <= has.items()
+        ]
 
     def total(self, metric, /, **labels):
         """Their sum, or None if there is no such series."""

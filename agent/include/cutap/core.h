@@ -28,7 +28,8 @@ CUTAP_API const char* cutap_last_error(void);
 /* As in "0.1.0". */
 CUTAP_API const char* cutap_version(void);
 
-/* Flushes what is pending and records a clean end, as exit() does by itself. Call it before _exit() or exec. */
+/* Flushes what is pending and records a clean end, as exit() does by itself. Call it before _exit() or exec.
+ */
 CUTAP_API void cutap_shutdown(void);
 
 #ifdef __cplusplus
