@@ -2,14 +2,11 @@
  *
  * A buffer hands you tensors as packets in host memory. A tap turns a tensor's statistics into metrics.
  * Every function may be called from any thread. A forked child makes its own buffers and taps. */
-#ifndef CUTAP_ACTIVATIONS_H_
-#define CUTAP_ACTIVATIONS_H_
+#ifndef CUTAP_ACTIVATIONS_H
+#define CUTAP_ACTIVATIONS_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-#include "cutap/cutap.h"
-#include "cutap/device.h"
+#include <cutap/core.h>
+#include <cutap/device.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -26,8 +23,9 @@ enum {
   CUTAP_IN_GRAPH = 0, /* The stream is capturing: each sampled replay will yield a packet. */
   CUTAP_NO_PACKET =
       -1, /* All is well and there is no packet: the step is not sampled, or only health is taken. */
-  CUTAP_DROPPED = -2, /* Counted in cutap_activation_drops_total. cutap_last_error() starts "<reason>: ". */
-  CUTAP_REFUSED = -3  /* The caller's mistake, which cutap_last_error() explains. */
+  CUTAP_CAPTURE_DROPPED =
+      -2, /* Counted in cutap_activation_drops_total. cutap_last_error() starts "<reason>: ". */
+  CUTAP_CAPTURE_REFUSED = -3 /* The caller's mistake, which cutap_last_error() explains. */
 };
 
 /* Timeouts are in nanoseconds; 0 only looks. */
@@ -43,7 +41,7 @@ enum {
 
 /* Zero means the default throughout. */
 typedef struct cutap_buffer_options {
-  uint32_t size;
+  size_t size;
   uint32_t flags;
   const char* device; /* As for cutap_device_open(). */
   cutap_stream stream;
@@ -70,7 +68,7 @@ enum {
 };
 
 typedef struct cutap_capture {
-  uint32_t size;
+  size_t size;
   uint32_t flags;
   cutap_buffer* buffer; /* NULL: cutap_tap_observe(), as the tap's options say. */
   cutap_tensor tensor;
@@ -81,7 +79,7 @@ typedef struct cutap_capture {
 enum { CUTAP_PACKET_FROM_GRAPH = 1 /* More packets with this `meta` may follow. */ };
 
 typedef struct cutap_packet {
-  uint32_t size;
+  size_t size;
   uint32_t flags;
   int64_t id;
   void* data; /* Row-major, aligned to 64 in the pool. Yours until the packet is recycled. */
@@ -97,7 +95,7 @@ typedef struct cutap_packet {
 } cutap_packet;
 
 typedef struct cutap_buffer_counts {
-  uint32_t size;
+  size_t size;
   uint64_t queued;  /* Not yet taken, ready or not. */
   uint64_t held;    /* Taken or unqueued, and not yet recycled. */
   uint64_t arrived; /* So far. Every sampled capture ends in this or the next. */
@@ -106,42 +104,43 @@ typedef struct cutap_buffer_counts {
 } cutap_buffer_counts;
 
 /* Reserves all the memory that the buffer will ever use. */
-cutap_status cutap_buffer_create(const cutap_buffer_options* options, cutap_buffer** buffer);
+CUTAP_API cutap_status cutap_buffer_create(const cutap_buffer_options* options, cutap_buffer** buffer);
 
 /* Ends capturing, by graphs too, and wakes whoever waits for room or on an empty queue. Packets stay valid,
  * and those queued can still be taken. */
-void cutap_buffer_close(cutap_buffer* buffer);
+CUTAP_API void cutap_buffer_close(cutap_buffer* buffer);
 
 /* Closes it, waits for its copies and frees it with all its packets. No other call on it may be running.
  * Graphs that it tapped stay usable. */
-void cutap_buffer_destroy(cutap_buffer* buffer);
+CUTAP_API void cutap_buffer_destroy(cutap_buffer* buffer);
 
 /* Snapshots the tensor in the order of `stream`, and returns without waiting. `meta` comes back in the
  * packet. */
-cutap_outcome cutap_buffer_capture(cutap_buffer* buffer, const cutap_tensor* tensor, cutap_stream stream,
-                                   cutap_tap tap, uint64_t meta);
+CUTAP_API cutap_outcome cutap_buffer_capture(cutap_buffer* buffer, const cutap_tensor* tensor,
+                                             cutap_stream stream, cutap_tap tap, uint64_t meta);
 
 /* The general form, with `data` in place of capture->tensor.data. It only reads `capture`, so a binding can
  * keep one for each layout and share it between threads. */
-cutap_outcome cutap_capture_at(const cutap_capture* capture, const void* data, uint64_t meta);
+CUTAP_API cutap_outcome cutap_capture_at(const cutap_capture* capture, const void* data, uint64_t meta);
 
 /* Takes the oldest queued packet once its bytes have arrived. Returns its id; or CUTAP_NO_PACKET when the
  * time is up, or the buffer is closed and empty. A packet lost to a device error is counted and left out. */
-cutap_outcome cutap_buffer_take(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
+CUTAP_API cutap_outcome cutap_buffer_take(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
 
 /* The same, but returns CUTAP_NO_PACKET at once when nothing is queued. */
-cutap_outcome cutap_buffer_drain(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
+CUTAP_API cutap_outcome cutap_buffer_drain(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
 
 /* A packet's event: waits for its bytes, and leaves it in the queue if it is there. Returns `id` when they
- * have arrived, CUTAP_NO_PACKET when the time is up, or CUTAP_DROPPED when they were lost. In all three cases
- * `packet` (may be NULL) is filled, so `data` can be known before it may be read. A recycled packet is
- * refused. */
-cutap_outcome cutap_buffer_wait(cutap_buffer* buffer, int64_t id, int64_t timeout_ns, cutap_packet* packet);
+ * have arrived, CUTAP_NO_PACKET when the time is up, or CUTAP_CAPTURE_DROPPED when they were lost. In all
+ * three cases `packet` (may be NULL) is filled, so `data` can be known before it may be read. A recycled
+ * packet is refused. */
+CUTAP_API cutap_outcome cutap_buffer_wait(cutap_buffer* buffer, int64_t id, int64_t timeout_ns,
+                                          cutap_packet* packet);
 
 /* Gives a packet back, in any state; its memory is reused only after its copy. Twice is an error. */
-cutap_status cutap_buffer_recycle(cutap_buffer* buffer, int64_t id);
+CUTAP_API cutap_status cutap_buffer_recycle(cutap_buffer* buffer, int64_t id);
 
-cutap_status cutap_buffer_get_counts(cutap_buffer* buffer, cutap_buffer_counts* counts);
+CUTAP_API cutap_status cutap_buffer_get_counts(cutap_buffer* buffer, cutap_buffer_counts* counts);
 
 /* ---- Health ---- */
 
@@ -150,17 +149,17 @@ enum {
   CUTAP_TAP_RAW_FROM_NONFINITE = 2 /* Raw tensors at every step once any tap has shown a NaN or Inf. */
 };
 
-/* Raw tensors go to `buffer`, or else to the folder CUTAP_DUMP. A tap that asks for none follows the setting
- * CUTAP_DUMP_WHEN; one that gives a buffer and no schedule fills it at every step. */
+/* Raw tensors go to `buffer`, or else to the folder CUTAP_DUMP. A tap that asks for none follows the settings
+ * CUTAP_DUMP_EVERY and CUTAP_DUMP_NONFINITE; one that gives a buffer and no schedule follows the buffer's. */
 typedef struct cutap_tap_options {
-  uint32_t size;
+  size_t size;
   uint32_t flags;
   uint32_t raw_every;
   cutap_buffer* buffer;
 } cutap_tap_options;
 
 typedef struct cutap_tap_health {
-  uint32_t size;
+  size_t size;
   uint64_t steps;               /* Times fired, eagerly or by a replay. */
   uint64_t measured;            /* Steps whose statistics have arrived. */
   uint64_t nonfinite;           /* Elements, over all of them. */
@@ -171,27 +170,27 @@ typedef struct cutap_tap_health {
 /* Declares a tap, so that the report can say if it never fires. The same name gives the same tap, and
  * `options` (may be NULL) replaces its options. Past 512 names the tap that you get counts a drop instead of
  * health. */
-cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options, cutap_tap* tap);
+CUTAP_API cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options, cutap_tap* tap);
 
 /* Fires the tap: statistics, and the raw tensor when due. Returns CUTAP_NO_PACKET or CUTAP_IN_GRAPH when all
  * is well. Raw packets in a buffer have `meta` 0, or the one given to cutap_capture_at(). */
-cutap_outcome cutap_tap_observe(cutap_tap tap, const cutap_tensor* tensor, cutap_stream stream);
+CUTAP_API cutap_outcome cutap_tap_observe(cutap_tap tap, const cutap_tensor* tensor, cutap_stream stream);
 
-cutap_status cutap_tap_get_health(cutap_tap tap, cutap_tap_health* health);
+CUTAP_API cutap_status cutap_tap_get_health(cutap_tap tap, cutap_tap_health* health);
 
 /* Reserves the taps' memory on a device and loads the kernels, which their first firing there would otherwise
  * do. Call it after creating taps, and before a server gives all remaining memory to its cache. */
-cutap_status cutap_taps_reserve(const char* device);
+CUTAP_API cutap_status cutap_taps_reserve(const char* device);
 
 /* Waits until everything that taps have enqueued is in the metrics and the dump folder. Happens at exit too.
  */
-cutap_status cutap_taps_flush(int64_t timeout_ns);
+CUTAP_API cutap_status cutap_taps_flush(int64_t timeout_ns);
 
 /* Adds `matches` to the number of modules that a pattern has matched. The report names patterns left at 0. */
-cutap_status cutap_taps_report_pattern(const char* pattern, uint32_t matches);
+CUTAP_API cutap_status cutap_taps_report_pattern(const char* pattern, uint32_t matches);
 
 #ifdef __cplusplus
 }
 #endif
 
-#endif /* CUTAP_ACTIVATIONS_H_ */
+#endif /* CUTAP_ACTIVATIONS_H */

@@ -1,11 +1,8 @@
 /* Devices by name ("cuda", "cuda:1", "cpu"), their streams and events, and how another accelerator joins. */
-#ifndef CUTAP_DEVICE_H_
-#define CUTAP_DEVICE_H_
+#ifndef CUTAP_DEVICE_H
+#define CUTAP_DEVICE_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-#include "cutap/cutap.h"
+#include <cutap/core.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -63,7 +60,7 @@ typedef struct cutap_statistics {
 } cutap_statistics;
 
 typedef struct cutap_device_properties {
-  uint32_t size;
+  size_t size;
   int32_t device_type;
   int32_t device_index;
   int32_t major; /* Compute capability; 0 where there is no such thing. */
@@ -79,41 +76,42 @@ typedef struct cutap_device_properties {
 typedef struct cutap_device cutap_device;
 
 /* How many devices of a kind ("cuda") can be used: 0 for an unknown kind, or with no driver. */
-int32_t cutap_device_count(const char* kind);
+CUTAP_API int32_t cutap_device_count(const char* kind);
 
 /* A forked child, which cannot use CUDA, still gets the properties of every device that its parent had asked
  * about or opened. */
-cutap_status cutap_device_get_properties(const char* name, cutap_device_properties* properties);
+CUTAP_API cutap_status cutap_device_get_properties(const char* name, cutap_device_properties* properties);
 
 /* A name with no index means the calling thread's current device. For CUDA this is the thread's current
  * context if that is on the device, and otherwise the primary one. The handle needs no closing. */
-cutap_status cutap_device_open(const char* name, cutap_device** device);
+CUTAP_API cutap_status cutap_device_open(const char* name, cutap_device** device);
 
 /* Makes the device current on this thread; leaving restores the one before. For your own calls to the
  * device's runtime: the functions below do it themselves. */
-cutap_status cutap_device_enter(cutap_device* device, uint64_t* previous);
-void cutap_device_leave(cutap_device* device, uint64_t previous);
+CUTAP_API cutap_status cutap_device_enter(cutap_device* device, uint64_t* previous);
+CUTAP_API void cutap_device_leave(cutap_device* device, uint64_t previous);
 
-cutap_status cutap_device_allocate(cutap_device* device, size_t bytes, void** memory);
-void cutap_device_free(cutap_device* device, void* memory);
+CUTAP_API cutap_status cutap_device_allocate(cutap_device* device, size_t bytes, void** memory);
+CUTAP_API void cutap_device_free(cutap_device* device, void* memory);
 
 typedef enum cutap_direction { CUTAP_TO_DEVICE, CUTAP_TO_HOST, CUTAP_ON_DEVICE } cutap_direction;
-cutap_status cutap_device_copy(cutap_device* device, void* destination, const void* source, size_t bytes,
-                               cutap_direction direction, cutap_stream stream);
+CUTAP_API cutap_status cutap_device_copy(cutap_device* device, void* destination, const void* source,
+                                         size_t bytes, cutap_direction direction, cutap_stream stream);
 
 /* The stream does not synchronise with the default one. */
-cutap_status cutap_stream_create(cutap_device* device, cutap_stream* stream);
-void cutap_stream_destroy(cutap_device* device, cutap_stream stream);
-cutap_status cutap_stream_wait(cutap_device* device, cutap_stream stream, cutap_event event);
+CUTAP_API cutap_status cutap_stream_create(cutap_device* device, cutap_stream* stream);
+CUTAP_API void cutap_stream_destroy(cutap_device* device, cutap_stream stream);
+CUTAP_API cutap_status cutap_stream_wait(cutap_device* device, cutap_stream stream, cutap_event event);
 
-cutap_status cutap_event_create(cutap_device* device, cutap_event* event);
-void cutap_event_destroy(cutap_device* device, cutap_event event);
-cutap_status cutap_event_record(cutap_device* device, cutap_event event, cutap_stream stream);
+CUTAP_API cutap_status cutap_event_create(cutap_device* device, cutap_event* event);
+CUTAP_API void cutap_event_destroy(cutap_device* device, cutap_event event);
+CUTAP_API cutap_status cutap_event_record(cutap_device* device, cutap_event event, cutap_stream stream);
 /* An event that was never recorded is done. */
-cutap_status cutap_event_query(cutap_device* device, cutap_event event, int32_t* done);
-cutap_status cutap_event_synchronize(cutap_device* device, cutap_event event);
+CUTAP_API cutap_status cutap_event_query(cutap_device* device, cutap_event event, int32_t* done);
+CUTAP_API cutap_status cutap_event_synchronize(cutap_device* device, cutap_event event);
 /* Both events must be recorded and done. */
-cutap_status cutap_event_elapsed(cutap_device* device, cutap_event start, cutap_event end, double* seconds);
+CUTAP_API cutap_status cutap_event_elapsed(cutap_device* device, cutap_event start, cutap_event end,
+                                           double* seconds);
 
 /* ---- Adding a kind of device ---- */
 
@@ -121,7 +119,7 @@ cutap_status cutap_event_elapsed(cutap_device* device, cutap_event start, cutap_
  * index act on the calling thread's current device. Work given to a stream is asynchronous and runs in order.
  * The functions marked optional may be NULL. */
 typedef struct cutap_backend {
-  uint32_t size;
+  size_t size;
   int32_t device_type; /* What cutap_tensor.device_type says for your tensors. */
   const char* kind;    /* "xpu" */
   void* user;
@@ -162,7 +160,7 @@ typedef struct cutap_backend {
 } cutap_backend;
 
 /* Copies the struct. The kind and the device type must both be new. A forked child keeps the registration. */
-cutap_status cutap_backend_register(const cutap_backend* backend);
+CUTAP_API cutap_status cutap_backend_register(const cutap_backend* backend);
 
 typedef enum cutap_graph_moment {
   CUTAP_GRAPH_CAPTURED,
@@ -177,10 +175,11 @@ typedef enum cutap_graph_moment {
 /* Tells cutap what happens to a graph of a registered device, so that it is counted and its taps yield a
  * packet per replay. `graph` is what `capturing` returned; `stream` matters for the three moments of a
  * replay. */
-cutap_status cutap_backend_report(cutap_graph_moment moment, const void* graph, cutap_stream stream);
+CUTAP_API cutap_status cutap_backend_report(cutap_graph_moment moment, const void* graph,
+                                            cutap_stream stream);
 
 #ifdef __cplusplus
 }
 #endif
 
-#endif /* CUTAP_DEVICE_H_ */
+#endif /* CUTAP_DEVICE_H */
