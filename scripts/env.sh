@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it: moves to the repository's root and sets what they share.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export PATH="$PWD/.venv/bin:$PATH:$PWD/.tools/bin"
+# With paths relative to the checkout, the wheel's build finds the release build's objects in the cache.
+export CCACHE_BASEDIR="${CCACHE_BASEDIR:-$PWD}"
+
+configure_preset() {
+  use_ccache
+  cmake --preset "$1" >/dev/null
+}
+
+# Configures and builds a preset of CMakePresets.json; further arguments are targets.
+build_preset() {
+  configure_preset "$1"
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${2:+--target "${@:2}"}
+}
+
+use_ccache() {
+  if command -v ccache >/dev/null; then
+    export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+  fi
+}
