@@ -1,7 +1,140 @@
+// Gets into Python when it loads PyTorch's extension. That look-up comes from `import torch`, on a thread
+// that holds the GIL and not the loader's lock, at a point where Python runs audit hooks. So the loader can
+// run right here, whichever thread imports, where a pending call would wait for the main one.
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/types.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "agent/python/sources.h"
 #include "agent/routes.h"
+#include "cutap/skips.h"
+#include "device/symbols.h"
 
 namespace cutap::agent {
+namespace {
 
-void on_python_module_lookup(void* /*handle*/, const char* /*symbol*/) noexcept {}
+struct PyObject;
+constexpr int kPyFileInput = 257;
+
+// All of the stable ABI, but for PyGILState_Check.
+#define CUTAP_PYTHON_FUNCTIONS(F)                                 \
+  F(int, Py_IsInitialized, void)                                  \
+  F(int, PyGILState_Check, void)                                  \
+  F(void, Py_DecRef, PyObject*)                                   \
+  F(PyObject*, PyDict_New, void)                                  \
+  F(PyObject*, PyDict_GetItemString, PyObject*, const char*)      \
+  F(int, PyDict_SetItemString, PyObject*, const char*, PyObject*) \
+  F(PyObject*, PyBytes_FromStringAndSize, const char*, ssize_t)   \
+  F(PyObject*, PyEval_GetBuiltins, void)                          \
+  F(PyObject*, Py_CompileString, const char*, const char*, int)   \
+  F(PyObject*, PyEval_EvalCode, PyObject*, PyObject*, PyObject*)  \
+  F(PyObject*, PyObject_CallFunctionObjArgs, PyObject*, ...)      \
+  F(PyObject*, PyErr_Occurred, void)                              \
+  F(int, PyErr_ExceptionMatches, PyObject*)                       \
+  F(void, PyErr_Clear, void)                                      \
+  F(void, PyErr_Fetch, PyObject**, PyObject**, PyObject**)        \
+  F(void, PyErr_Restore, PyObject*, PyObject*, PyObject*)         \
+  F(int, Py_AddPendingCall, int (*)(void*), void*)
+
+struct Python {
+#define CUTAP_DECLARE(Result, name, ...) Result (*name)(__VA_ARGS__) = nullptr;
+  CUTAP_PYTHON_FUNCTIONS(CUTAP_DECLARE)
+#undef CUTAP_DECLARE
+  PyObject** PyExc_Exception = nullptr;
+
+  template <class Pointer>
+  static bool find(Pointer& pointer, const char* name) {
+    pointer = reinterpret_cast<Pointer>(device::find_symbol(RTLD_DEFAULT, name));
+    return pointer != nullptr;
+  }
+  bool find_all() {
+#define CUTAP_FIND(Result, name, ...) find(name, #name)&&
+    return CUTAP_PYTHON_FUNCTIONS(CUTAP_FIND) find(PyExc_Exception, "PyExc_Exception");
+#undef CUTAP_FIND
+  }
+};
+
+// Owns a new reference, or holds null after a call that raised.
+struct Reference {
+  Reference(const Python& api, PyObject* result) : python(api), object(result) {}
+  Reference(const Reference&) = delete;
+  ~Reference() { python.Py_DecRef(object); }
+  const Python& python;
+  PyObject* const object;
+};
+
+// Other packages have a `_C` too.
+bool is_torchs_extension(void* handle, const char* symbol) {
+  link_map* library = nullptr;
+  return std::strcmp(symbol, "PyInit__C") == 0 && dlinfo(handle, RTLD_DI_LINKMAP, &library) == 0 &&
+         std::strstr(library->l_name, "/torch/_C.") != nullptr;
+}
+
+bool add_sources(const Python& python, PyObject* dictionary) {
+  for (const PythonSource& source : python_package_sources()) {
+    const Reference text(python,
+                         python.PyBytes_FromStringAndSize(source.text.data(), std::ssize(source.text)));
+    if (text.object == nullptr || python.PyDict_SetItemString(dictionary, source.module, text.object) != 0)
+      return false;
+  }
+  return true;
+}
+
+// On failure an exception is set.
+void run_loader(const Python& python) {
+  const Reference globals(python, python.PyDict_New());
+  if (globals.object == nullptr ||
+      python.PyDict_SetItemString(globals.object, "__builtins__", python.PyEval_GetBuiltins()) != 0)
+    return;
+  const Reference code(python,
+                       python.Py_CompileString(python_loader_source(), "<cutap loader>", kPyFileInput));
+  if (code.object == nullptr) return;
+  const Reference ran(python, python.PyEval_EvalCode(code.object, globals.object, globals.object));
+  if (ran.object == nullptr) return;
+  const Reference sources(python, python.PyDict_New());
+  if (sources.object == nullptr || !add_sources(python, sources.object)) return;
+  PyObject* load = python.PyDict_GetItemString(globals.object, "load");
+  python.Py_DecRef(python.PyObject_CallFunctionObjArgs(load, sources.object, nullptr));
+}
+
+// A signal's handler can raise KeyboardInterrupt or SystemExit in our code. That is the program's exception,
+// and a look-up cannot return one, so a pending call raises it again.
+void raise_later(const Python& python) {
+  static constinit struct {
+    decltype(python.PyErr_Restore) restore;
+    PyObject *type, *value, *traceback;
+  } held{};
+  held.restore = python.PyErr_Restore;
+  python.PyErr_Fetch(&held.type, &held.value, &held.traceback);
+  python.Py_AddPendingCall(
+      [](void*) {
+        held.restore(held.type, held.value, held.traceback);
+        return -1;
+      },
+      nullptr);
+}
+
+}  // namespace
+
+void on_python_module_lookup(void* handle, const char* symbol) noexcept {
+  const int saved_errno = errno;
+  Python python;
+  if (is_torchs_extension(handle, symbol) && python.find_all() && python.Py_IsInitialized() != 0 &&
+      python.PyGILState_Check() != 0 && python.PyErr_Occurred() == nullptr) {
+    run_loader(python);
+    if (python.PyErr_Occurred() != nullptr) {
+      if (python.PyErr_ExceptionMatches(*python.PyExc_Exception) != 0) {
+        python.PyErr_Clear();
+        cutap_report_inductor_state("unsupported");
+      } else {
+        raise_later(python);
+      }
+    }
+  }
+  errno = saved_errno;
+}
 
 }  // namespace cutap::agent

@@ -1,0 +1,68 @@
+#include <cutap/skips.h>
+#include <unistd.h>
+
+#include <string>
+
+#include "agent/api/boundary.h"
+#include "collectors/skips/skip_table.h"
+#include "record/schema/skip_reasons.h"
+
+namespace cutap::agent {
+namespace {
+
+struct SkipsPart : Part {
+  static constexpr PartId kId = PartId::skips;
+  explicit SkipsPart(Agent& agent) : table(agent.recorder()) {}
+  skips::SkipTable table;
+};
+
+std::string_view text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+template <class Label>
+Label label_named(std::string_view name) {
+  const record::LabelInfo label = label_info(Label{});
+  for (uint32_t index = 0; !record::label_value(label.values, index).empty(); ++index) {
+    if (record::label_value(label.values, index) == name) return static_cast<Label>(index);
+  }
+  throw std::invalid_argument(std::string(label.name) + " must be one of " + label.values);
+}
+
+std::vector<skips::Cause> causes_of(const cutap_skip& skip) {
+  const std::string_view message = text_or_empty(skip.message);
+  if (skip.kind == nullptr && skip.reason == nullptr) {
+    if (message.empty()) throw std::invalid_argument("give a skip a kind and a reason, or a message");
+    return skips::classify(message);
+  }
+  const auto kind = label_named<SkipKind>(text_or_empty(skip.kind));
+  if (skip.reason == nullptr) return skips::classify(message, kind);
+  if (const auto* advice = record::find_skip_advice(skip.kind, skip.reason)) return {{kind, advice->reason}};
+  std::string reasons;
+  for (const record::SkipAdvice& advice : record::kSkipAdvice) {
+    if (advice.kind == kind) (reasons += reasons.empty() ? "" : ", ") += record::name_of(advice.reason);
+  }
+  throw std::invalid_argument(std::string("the reason for kind ") + skip.kind + " must be one of " + reasons);
+}
+
+}  // namespace
+}  // namespace cutap::agent
+
+cutap_status cutap_report_skip(const cutap_skip* given) {
+  using namespace cutap::agent;
+  return api_call([&](Agent& agent) {
+    const cutap_skip skip = read_sized(given);
+    for (const cutap::skips::Cause cause : causes_of(skip)) {
+      agent.part<SkipsPart>().table.add({cause, text_or_empty(skip.message), text_or_empty(skip.file),
+                                         skip.line, text_or_empty(skip.compile_id), cutap::record::now_ns(),
+                                         static_cast<uint32_t>(gettid())});
+    }
+    return CUTAP_OK;
+  });
+}
+
+cutap_status cutap_report_inductor_state(const char* name) {
+  using namespace cutap::agent;
+  return api_call([&](Agent& agent) {
+    agent.part<SkipsPart>().table.set_observer_state(label_named<cutap::InductorState>(text_or_empty(name)));
+    return CUTAP_OK;
+  });
+}

@@ -1,0 +1,118 @@
+#include "collectors/skips/log_parser.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "collectors/skips/text.h"
+
+namespace cutap::skips {
+namespace {
+
+// Every sentence of the classifier holds one of these.
+constexpr std::array<std::string_view, 4> kKeywords = {"udagraph", "UDAGraph", "ecording function",
+                                                       ": reason="};
+
+size_t find_keyword(std::string_view text, std::string_view keyword, size_t from) {
+  const void* found = memmem(text.data() + from, text.size() - from, keyword.data(), keyword.size());
+  return found == nullptr ? npos : static_cast<size_t>(static_cast<const char*>(found) - text.data());
+}
+
+// The length of the terminal escape sequence that starts `text`. None reaches past its line.
+size_t escape_bytes(std::string_view text) {
+  size_t at = 1;
+  const auto skip = [&](char low, char high) {
+    while (at < text.size() && (text[at] == '\0' || (text[at] >= low && text[at] <= high))) ++at;
+  };
+  skip('\0', '\0');
+  if (at < text.size() && text[at] == ']') {  // A title or a link, up to a bell or the next escape.
+    return std::min(text.find_first_of("\a\x1b\r\n", at), text.size());
+  }
+  if (at < text.size() && text[at] == '[') {
+    ++at;
+    skip(' ', '?');
+  } else {
+    skip(' ', '/');
+  }
+  return at < text.size() && text[at] >= '0' && text[at] <= '~' ? at + 1 : at;
+}
+
+// Drops escape sequences and stray control bytes in place, and ends a line at a carriage return, which is how
+// a progress bar starts over. `text[size]` must be NUL. Returns the new size.
+size_t keep_visible_text(char* text, size_t size) {
+  size_t kept = 0;
+  for (size_t at = 0; at < size;) {
+    const size_t plain = std::strcspn(text + at, "\r\x1b\a\b\f");
+    if (kept != at) std::memmove(text + kept, text + at, plain);
+    kept += plain;
+    at += plain;
+    if (at == size) break;
+    if (text[at] == '\x1b') {
+      at += escape_bytes({text + at, size - at});
+    } else if (text[at++] == '\r') {
+      text[kept++] = '\n';
+    }
+  }
+  return kept;
+}
+
+// Where to cut a line that does not end: near its end, but ahead of any message there.
+size_t cut_between_messages(std::string_view line) {
+  constexpr size_t kTail = 64 << 10;
+  constexpr size_t kLead = 1 << 10;
+  size_t cut = line.size() - kLead;
+  for (const std::string_view keyword : kKeywords) {
+    const size_t at = find_keyword(line, keyword, line.size() - kTail);
+    if (at != npos) cut = std::min(cut, at - kLead);
+  }
+  return cut;
+}
+
+}  // namespace
+
+void LogParser::feed(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::string_view piece = bytes.substr(0, kMaxLineBytes - unparsed_.size());
+    bytes.remove_prefix(piece.size());
+    unparsed_ += piece;
+    const auto last_break =
+        std::find_if(piece.rbegin(), piece.rend(), [](char c) { return c == '\n' || c == '\r'; });
+    if (last_break != piece.rend()) {
+      parse_front(unparsed_.size() - static_cast<size_t>(last_break - piece.rbegin()));
+    } else if (unparsed_.size() == kMaxLineBytes) {
+      parse_front(cut_between_messages(unparsed_));
+    }
+  }
+}
+
+void LogParser::finish() {
+  parse_front(unparsed_.size());
+  messages_.finish();
+}
+
+void LogParser::parse_front(size_t bytes) {
+  const char next = std::exchange(unparsed_[bytes], '\0');
+  parse_lines({unparsed_.data(), keep_visible_text(unparsed_.data(), bytes)});
+  unparsed_[bytes] = next;
+  unparsed_.erase(0, bytes);
+}
+
+void LogParser::parse_lines(std::string_view text) {
+  std::array<size_t, kKeywords.size()> next_hit;
+  for (size_t i = 0; i < kKeywords.size(); ++i) next_hit[i] = find_keyword(text, kKeywords[i], 0);
+  for (size_t at = 0; at < text.size();) {
+    if (!messages_.awaits_more()) {
+      for (size_t i = 0; i < kKeywords.size(); ++i) {
+        if (next_hit[i] < at) next_hit[i] = find_keyword(text, kKeywords[i], at);
+      }
+      const size_t hit = *std::min_element(next_hit.begin(), next_hit.end());
+      if (hit == npos) return;
+      at = text.rfind('\n', hit) + 1;
+    }
+    const size_t end = std::min(text.find('\n', at), text.size());
+    messages_.add_line(text.substr(at, end - at));
+    at = end + 1;
+  }
+}
+
+}  // namespace cutap::skips

@@ -1,0 +1,93 @@
+#include "collectors/skips/message.h"
+
+#include <algorithm>
+
+#include "collectors/skips/text.h"
+
+namespace cutap::skips {
+namespace {
+
+constexpr size_t kMaxPathBytes = 4096;
+constexpr std::string_view kEndOfJsonLine = "\\n\"";
+
+constexpr std::string_view kPublicPartsOfTorch[] = {
+    "amp/",           "ao/",     "autograd/",     "backends/",  "compiler/",   "cuda/", "distributed/",
+    "distributions/", "export/", "fx/",           "jit/",       "nested/",     "nn/",   "optim/",
+    "sparse/",        "utils/",  "functional.py", "library.py", "overrides.py"};
+
+// A user's own folder may be called "torch" too, so the name alone does not decide.
+bool is_pytorchs(std::string path) {
+  if (path.starts_with("<eval_with_key>") || path.starts_with("<frozen ")) return true;
+  std::replace(path.begin(), path.end(), '\\', '/');
+  path.insert(0, "/");
+  if (contains(path, "-packages/torch/")) return true;
+  const size_t at = path.rfind("/torch/");
+  if (at == npos) return false;
+  const std::string_view inside = std::string_view(path).substr(at + 7);
+  return inside.starts_with("_") ||
+         std::any_of(std::begin(kPublicPartsOfTorch), std::end(kPublicPartsOfTorch),
+                     [&](std::string_view part) { return inside.starts_with(part); });
+}
+
+std::string without_json_escapes(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\\' && at + 1 < text.size() && contains("\\/\"", text.substr(at + 1, 1))) ++at;
+    plain += text[at];
+  }
+  return plain;
+}
+
+}  // namespace
+
+std::optional<Frame> find_frame(std::string_view text, size_t from) {
+  constexpr std::string_view kFile = "File ";
+  for (size_t at = text.find(kFile, from); at != npos; at = text.find(kFile, at + 1)) {
+    std::string_view rest = text.substr(at + kFile.size(), kMaxPathBytes);
+    const bool in_json = rest.starts_with("\\\"");
+    if (!in_json && !rest.starts_with('"')) continue;
+    rest.remove_prefix(in_json ? 2 : 1);
+    const std::string_view path = before(rest, in_json ? "\\\"" : "\"");
+    const std::string_view between = in_json ? "\\\", line " : "\", line ";
+    rest.remove_prefix(path.size());
+    if (!rest.starts_with(between) || contains(path, "\n")) continue;
+    rest.remove_prefix(between.size());
+    if (const std::optional<uint32_t> line = leading_number(rest)) {
+      const auto end = static_cast<size_t>(rest.data() - text.data());
+      return Frame{at, end, in_json ? without_json_escapes(path) : std::string(path), *line};
+    }
+  }
+  return std::nullopt;
+}
+
+std::string_view before_stack(std::string_view message) {
+  message = before(before(before(message, "Found from"), "input stack trace:"), kEndOfJsonLine);
+  const std::optional<Frame> frame = find_frame(message);
+  return trim(frame ? message.substr(0, frame->begin) : message);
+}
+
+Message parse_message(std::string_view message) {
+  Message parsed;
+  parsed.text = before_stack(message);
+  std::replace(parsed.text.begin(), parsed.text.end(), '\n', ' ');
+
+  // Every input that moved has a stack of its own, and the text names the first.
+  constexpr std::string_view kInput = "input name: ";
+  if (const size_t first = message.find(kInput); first != npos) {
+    message = message.substr(0, message.find(kInput, first + 1));
+  }
+  size_t users_frame_end = npos;
+  for (auto frame = find_frame(message); frame; frame = find_frame(message, frame->end)) {
+    if (is_pytorchs(frame->file)) continue;
+    parsed.file = frame->file;
+    parsed.line = frame->line;
+    users_frame_end = frame->end;
+  }
+  if (users_frame_end != npos) {
+    const std::string_view next = before(after(message.substr(users_frame_end), "\n"), "\n");
+    if (!find_frame(next)) parsed.code = trim(before(next, kEndOfJsonLine));
+  }
+  return parsed;
+}
+
+}  // namespace cutap::skips

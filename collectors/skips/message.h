@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Takes a message apart into its words and the Python stack that follows them.
+namespace cutap::skips {
+
+struct Frame {
+  size_t begin;  // Of `File "…", line N`.
+  size_t end;
+  std::string file;
+  uint32_t line;
+};
+
+std::optional<Frame> find_frame(std::string_view text, size_t from = 0);
+
+// The message up to its stack, or up to the end of the JSON string that a log collector put it in.
+std::string_view before_stack(std::string_view message);
+
+struct Message {
+  std::string text;  // On one line, without the stack.
+  std::string file;  // Of the last frame outside PyTorch; empty if there is none.
+  uint32_t line = 0;
+  std::string code;  // That frame's source line.
+};
+
+Message parse_message(std::string_view message);
+
+}  // namespace cutap::skips

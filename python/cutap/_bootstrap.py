@@ -1,0 +1,54 @@
+"""Turns on what follows PyTorch, from `import cutap` or from a preloaded libcutap.so.
+
+The agent calls this in the middle of `import torch`, where importing any part of PyTorch crashes the process,
+so it only asks to be called back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from types import ModuleType
+
+from ._imports import after_import
+
+# A process can hold this package twice, installed and embedded in libcutap.so. The first to arrive keeps
+# itself in sys.modules under this name, and the other stands back.
+_CLAIM = "_cutap_bootstrap"
+
+
+def install() -> None:
+    """Imports nothing of PyTorch's and loads no library. Later calls, from any copy, do nothing."""
+    if _CLAIM in sys.modules:
+        return
+    sys.modules[_CLAIM] = sys.modules[__name__]
+    after_import("torch", _follow_torch)
+    after_import("multiprocessing.util", _follow_multiprocessing)
+
+
+def _follow_multiprocessing(util: ModuleType) -> None:
+    """A forked worker leaves by os._exit(), which would lose its last captures and look like a crash."""
+
+    def shut_down() -> None:
+        with contextlib.suppress(Exception):
+            from . import _native
+
+            _native.library().cutap_shutdown()
+
+    util.register_after_fork(util, lambda _: util.Finalize(None, shut_down, exitpriority=-sys.maxsize))
+
+
+def _follow_torch(_torch: ModuleType) -> None:
+    from . import _inductor
+
+    _inductor.install()
+    if patterns := os.environ.get("CUTAP_TAP"):
+        try:
+            from . import _autotap
+
+            _autotap.install(patterns)
+        except Exception as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            with contextlib.suppress(OSError):
+                os.write(2, f"cutap: taps are off ({cause}); unset CUTAP_TAP to hide this\n".encode())

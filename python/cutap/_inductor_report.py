@@ -1,0 +1,81 @@
+"""Sends Inductor's decisions to the agent, with where in the user's program they were made."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from . import _native
+
+# Packages whose frames lie between the user's call and Inductor.
+_NOT_THE_USERS = {
+    "torch",
+    "cutap",
+    __package__,
+    "contextlib",
+    "functools",
+    "logging",
+    "threading",
+    "cProfile",
+}
+
+
+class _Skip(ctypes.Structure):
+    """cutap_skip, from cutap/skips.h."""
+
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("kind", ctypes.c_char_p),
+        ("reason", ctypes.c_char_p),
+        ("message", ctypes.c_char_p),
+        ("file", ctypes.c_char_p),
+        ("line", ctypes.c_uint32),
+        ("compile_id", ctypes.c_char_p),
+    )
+
+
+def report(message: str, kind: str | None = None, reason: str | None = None) -> None:
+    """Without `kind` and `reason`, the agent reads them from `message`, as it would from a log."""
+    file, line = _caller()
+    fields = (_bytes(kind), _bytes(reason), _bytes(message), _bytes(file), line, _bytes(compile_id()))
+    _native.library().cutap_report_skip(ctypes.byref(_Skip(ctypes.sizeof(_Skip), *fields)))
+
+
+def report_state(state: str) -> None:
+    _native.library().cutap_report_inductor_state(_bytes(state))
+
+
+def compile_id() -> str | None:
+    """The id that PyTorch's logs give the function being compiled or run, such as "0/1"."""
+    if (trace_id := sys.modules["torch._guards"].CompileContext.current_trace_id()) is not None:
+        return str(trace_id)
+    for frame in _frames():
+        # Every run of a graphed function passes through this closure. PyTorch 2.6 gives it no id.
+        if frame.f_code.co_name == "deferred_cudagraphify":
+            found = frame.f_locals.get("kwargs", {}).get("compile_id")
+            return None if found is None else str(found)
+    return None
+
+
+def _caller() -> tuple[str | None, int]:
+    """The line that called the compiled function. Autograd's threads have none."""
+    for frame in _frames():
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        generated = code.co_filename.startswith("<") and module != "__main__"
+        rewritten_by_dynamo = any(name.startswith("__compiled_fn") for name in code.co_names)
+        if not (generated or rewritten_by_dynamo or module.partition(".")[0] in _NOT_THE_USERS):
+            return code.co_filename, frame.f_lineno or 0
+    return None, 0
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else text.encode(errors="backslashreplace")

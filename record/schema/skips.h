@@ -1,0 +1,25 @@
+#pragma once
+
+#define CUTAP_SCHEMA "record/schema/skips.def"
+#include "record/schema/declare.inc"
+
+namespace cutap::record {
+
+// One reason at one place. Kind and reason are text, so that a reader can show those of a later release.
+struct SkipRow {
+  static constexpr TableSpec kTable{"skips", 384};
+
+  uint64_t count;
+  int64_t last_seen_ns;
+  StringId kind;
+  StringId reason;
+  StringId message;  // Of the first occurrence.
+  StringId file;
+  StringId code;
+  StringId compile_id;
+  uint32_t line;
+  uint32_t padding;
+};
+static_assert(sizeof(SkipRow) == 48);
+
+}  // namespace cutap::record
