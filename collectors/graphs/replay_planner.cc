@@ -63,8 +63,8 @@ bool ReplayPlanner::skips(uint64_t key, Shape& shape, std::span<const Input> inp
     if (input.device < 0) return skip("cpu_op", [&] { return about_input(key, i) + " is on the CPU"; });
     if (input.device != inputs[0].device) {
       return skip("multiple_devices", [&] {
-        return about_input(key, i) + " is on device " + std::to_string(input.device) + ", input 0 on device " +
-               std::to_string(inputs[0].device);
+        return about_input(key, i) + " is on device " + std::to_string(input.device) +
+               ", input 0 on device " + std::to_string(inputs[0].device);
       });
     }
     // A replay would change the graph's copy of the input, and leave the caller's as it was.
@@ -81,16 +81,18 @@ ReplayPlanner::Action ReplayPlanner::check_static_inputs(uint64_t key, Shape& sh
     return a.bytes == b.bytes && a.device == b.device && a.is_static == b.is_static;
   };
   if (!std::equal(inputs.begin(), inputs.end(), shape.recorded.begin(), shape.recorded.end(), same_layout)) {
-    throw std::invalid_argument(about_shape(key) +
-                                "the inputs' number, sizes, device or static flags differ from those captured; "
-                                "give each layout a key of its own");
+    throw std::invalid_argument(
+        about_shape(key) +
+        "the inputs' number, sizes, device or static flags differ from those captured; "
+        "give each layout a key of its own");
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].is_static || inputs[i].data == shape.recorded[i].data) continue;
     if (shape.rerecords == limits_.rerecords) {
       shape.given_up = true;
-      report_("skip", "rerecord_limit",
-              about_input(key, i) + " moved again after " + std::to_string(shape.rerecords) + " re-recordings");
+      report_(
+          "skip", "rerecord_limit",
+          about_input(key, i) + " moved again after " + std::to_string(shape.rerecords) + " re-recordings");
       return Action::eager;
     }
     ++shape.rerecords;
