@@ -6,8 +6,11 @@
 
 namespace cutap::kernels {
 
+// `baseline` is what every processor of the architecture runs; tests ask for it.
+enum class Instructions { best, baseline };
+
 // One pass on the calling thread, whose floating-point modes and flags are left as they were.
-Statistics host_statistics(const TensorView& tensor);
+Statistics host_statistics(const TensorView& tensor, Instructions instructions = Instructions::best);
 
 // Writes the elements in row-major order to `destination`, which has room for tensor.bytes().
 void host_gather(const TensorView& tensor, void* destination);

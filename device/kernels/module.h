@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <span>
 #include <string>
 
 #include "device/kernels/statistics.h"
@@ -15,7 +16,7 @@ namespace cutap::kernels {
 struct LaunchShape {
   unsigned threads = 512;  // A multiple of 32, at most 512.
   unsigned blocks_per_multiprocessor = 2;
-  unsigned small_threads = 256;  // For a tensor that one block reads. A multiple of 32, at most 1024.
+  unsigned small_bytes_per_thread = 16;  // For a tensor that one block reads.
 };
 
 // Immutable once made, so any thread may use it while its context is current. It is never unloaded, since
@@ -31,6 +32,9 @@ class Module {
   // Why the driver would not load the kernels, what still works, and the remedy: one line for the user.
   const std::string& refusal() const { return refusal_; }
 
+  // For telling our launches from the application's. Null where not loaded.
+  std::span<const CUfunction> functions() const { return functions_; }
+
   // Both enqueue exactly one operation (but an empty gather none), allocate nothing and are legal under
   // stream capture. A null stream is the legacy one; pass CU_STREAM_PER_THREAD for the other default stream.
 
@@ -38,8 +42,9 @@ class Module {
   // other work may write it while the kernel runs. CUDA_ERROR_NOT_SUPPORTED unless loaded().
   CUresult statistics(const TensorView& tensor, CUdeviceptr result, CUstream stream) const;
 
-  // Writes the elements in row-major order to tensor.bytes() of device memory. Needs can_gather().
-  CUresult gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream) const;
+  // Writes the elements in row-major order to tensor.bytes() of device memory. Needs can_gather(). A
+  // contiguous tensor is left to the driver's copy, unless `as_kernel` and loaded().
+  CUresult gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream, bool as_kernel = false) const;
 
   // Without the kernels, the driver's own copies still gather contiguous tensors and evenly spaced rows.
   bool can_gather(const TensorView& tensor) const;

@@ -5,11 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#ifdef __CUDACC__
-#define CUTAP_HOST_DEVICE __host__ __device__ __forceinline__
-#else
-#define CUTAP_HOST_DEVICE inline __attribute__((always_inline))
-#endif
+#include "device/kernels/portable.h"
 
 // X(name as PyTorch spells it, storage type, DLPack type code, name in a safetensors file)
 #define CUTAP_DTYPES(X)                          \

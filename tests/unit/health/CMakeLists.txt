@@ -1,0 +1,1 @@
+target_link_libraries(unit_health PRIVATE cutap_dump cutap_device)
