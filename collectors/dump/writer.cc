@@ -87,7 +87,8 @@ Outcome Writer::write(const Capture& capture) {
   const std::string header = safetensors_header(capture, rank_);
   const uint64_t bytes = bytes_on_disk(header.size() + capture.tensor.bytes());
   if (!has_room(bytes)) {
-    last_problem_ = "the dump folder " + folder_ + " has reached its quota of " + std::to_string(quota_bytes_) +
+    last_problem_ = "the dump folder " + folder_ + " has reached its quota of " +
+                    std::to_string(quota_bytes_) +
                     " bytes, so tensors are dropped; remove files or raise CUTAP_DUMP_QUOTA";
     return Outcome::over_quota;
   }
@@ -128,9 +129,9 @@ bool Writer::has_room(uint64_t bytes) {
 
 Outcome Writer::drop(int error) {
   const bool full = error == ENOSPC || error == EDQUOT || error == EFBIG;
-  last_problem_ = "cannot write to the dump folder " + folder_ + " (" + std::generic_category().message(error) +
-                  "), so tensors are dropped; " + (full ? "make room there or " : "") +
-                  "set CUTAP_DUMP to another folder";
+  last_problem_ = "cannot write to the dump folder " + folder_ + " (" +
+                  std::generic_category().message(error) + "), so tensors are dropped; " +
+                  (full ? "make room there or " : "") + "set CUTAP_DUMP to another folder";
   return full ? Outcome::disk_full : Outcome::failed;
 }
 

@@ -35,7 +35,8 @@ CUTAP_HOST_DEVICE QuickSums sum_rows_quickly(const std::byte* data, uint64_t row
     }
   }
   QuickSums sums;
-  for (int lane = 0; lane < lanes; ++lane) sums.merge({sum[lane], squares[lane], lowest[lane], highest[lane]});
+  for (int lane = 0; lane < lanes; ++lane)
+    sums.merge({sum[lane], squares[lane], lowest[lane], highest[lane]});
   return sums;
 }
 
@@ -67,7 +68,8 @@ void scan_baseline(Statistics& totals, const std::byte* data, uint64_t bytes) {
 
 #ifdef __x86_64__
 template <DType dtype>
-__attribute__((target("avx2,fma"))) void scan_avx2(Statistics& totals, const std::byte* data, uint64_t bytes) {
+__attribute__((target("avx2,fma"))) void scan_avx2(Statistics& totals, const std::byte* data,
+                                                   uint64_t bytes) {
   scan_in_lanes<dtype, 16>(totals, data, bytes);
 }
 #endif
@@ -77,7 +79,8 @@ template <DType dtype>
 ScanFunction scan_function_of([[maybe_unused]] Instructions instructions) {
 #ifdef __x86_64__
   if constexpr (fits_float<dtype>) {
-    if (instructions == Instructions::best && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (instructions == Instructions::best && __builtin_cpu_supports("avx2") &&
+        __builtin_cpu_supports("fma")) {
       return scan_avx2<dtype>;
     }
   }
@@ -133,8 +136,8 @@ void copy_runs(std::byte* destination, const Layout& layout, uint64_t first, uin
   }
 }
 
-// The quick sums overflow on purpose, which would kill a program that has enabled floating-point traps; and one
-// that flushes subnormals would get other answers than the device gives.
+// The quick sums overflow on purpose, which would kill a program that has enabled floating-point traps; and
+// one that flushes subnormals would get other answers than the device gives.
 class DefaultFloatingPoint {
  public:
   DefaultFloatingPoint() {

@@ -91,7 +91,8 @@ __device__ void atomic_raise(double* target, double value) {
 
 __device__ void merge_atomically(Statistics* result, const Statistics& totals) {
   if (totals.nans != 0) atomicAdd(reinterpret_cast<Word*>(&result->nans), Word{totals.nans});
-  if (totals.infinities != 0) atomicAdd(reinterpret_cast<Word*>(&result->infinities), Word{totals.infinities});
+  if (totals.infinities != 0)
+    atomicAdd(reinterpret_cast<Word*>(&result->infinities), Word{totals.infinities});
   atomic_lower(&result->lowest, totals.lowest);
   atomic_raise(&result->highest, totals.highest);
   atomicAdd(&result->sum, totals.sum);
@@ -103,9 +104,9 @@ __device__ void merge_atomically(Statistics* result, const Statistics& totals) {
 
 // The blocks meet in the result itself, so a launch needs no memset before it and no scratch memory, which
 // launches on other streams would have to be kept from. `rendezvous` goes through:
-//   anything else   no block has finished; the first to swap the tag in stores its totals over the old contents
-//   tag             that block is storing; it is running, so waiting for it cannot deadlock
-//   tag + n         n blocks have merged theirs; the last clears the word for a graph's next replay
+//   anything else   no block has finished; the first to swap the tag in stores its totals over the old
+//   contents tag             that block is storing; it is running, so waiting for it cannot deadlock tag + n
+//   n blocks have merged theirs; the last clears the word for a graph's next replay
 __device__ void publish(Statistics* result, Statistics totals, Word tag) {
   Word* rendezvous = reinterpret_cast<Word*>(&result->rendezvous);
   for (;;) {
@@ -127,17 +128,19 @@ __device__ void publish(Statistics* result, Statistics totals, Word tag) {
 
 }  // namespace
 
-#define CUTAP_SMALL_STATISTICS(name)                              \
-  extern "C" __global__ void __launch_bounds__(max_small_threads) \
-      cutap_small_statistics_##name(const SmallStatisticsParameters job) { small_statistics<DType::name>(job); }
+#define CUTAP_SMALL_STATISTICS(name)                                       \
+  extern "C" __global__ void __launch_bounds__(max_small_threads)          \
+      cutap_small_statistics_##name(const SmallStatisticsParameters job) { \
+    small_statistics<DType::name>(job);                                    \
+  }
 CUTAP_SMALL_STATISTICS(float32)
 CUTAP_SMALL_STATISTICS(float16)
 CUTAP_SMALL_STATISTICS(bfloat16)
 
 extern "C" __global__ void __launch_bounds__(max_threads, 2)
     cutap_statistics(const __grid_constant__ StatisticsParameters job) {
-  Statistics totals =
-      merge_block<false>(statistics_thread(job, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x));
+  Statistics totals = merge_block<false>(
+      statistics_thread(job, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x));
   if (threadIdx.x != 0) return;
   totals.elements = job.elements;
   if (gridDim.x == 1) {
@@ -147,7 +150,8 @@ extern "C" __global__ void __launch_bounds__(max_threads, 2)
   }
 }
 
-extern "C" __global__ void __launch_bounds__(max_threads) cutap_gather(const __grid_constant__ GatherParameters job) {
+extern "C" __global__ void __launch_bounds__(max_threads)
+    cutap_gather(const __grid_constant__ GatherParameters job) {
   gather_thread(job, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
 }
 

@@ -9,8 +9,8 @@ struct Layout {
   const std::byte* data = nullptr;  // The first run.
   uint64_t run_bytes = 0;
   uint64_t runs = 1;
-  int32_t ndim = 0;                       // 0 if there is one run.
-  uint64_t shape[max_dimensions] = {};    // Innermost first.
+  int32_t ndim = 0;                      // 0 if there is one run.
+  uint64_t shape[max_dimensions] = {};   // Innermost first.
   int64_t strides[max_dimensions] = {};  // In bytes.
 };
 

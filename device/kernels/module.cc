@@ -14,12 +14,15 @@ namespace {
 
 enum KernelIndex { small_float32, small_float16, small_bfloat16, any_statistics, any_gather };
 constexpr const char* kernel_names[] = {"cutap_small_statistics_float32", "cutap_small_statistics_float16",
-                                        "cutap_small_statistics_bfloat16", "cutap_statistics", "cutap_gather"};
+                                        "cutap_small_statistics_bfloat16", "cutap_statistics",
+                                        "cutap_gather"};
 
 // Past this, one block's rounds of loads take longer than several blocks take to meet.
 constexpr uint64_t max_small_bytes = 64 << 10;
 
-uint64_t divide_rounding_up(uint64_t dividend, uint64_t divisor) { return (dividend + divisor - 1) / divisor; }
+uint64_t divide_rounding_up(uint64_t dividend, uint64_t divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
 
 std::optional<KernelIndex> small_kernel(DType dtype, const Layout& layout) {
   const bool aligned = (reinterpret_cast<uintptr_t>(layout.data) | layout.run_bytes) % vector_bytes == 0;
@@ -43,7 +46,8 @@ uint64_t next_launch_tag() {
   return (unlikely_bits + launches.fetch_add(1, std::memory_order_relaxed)) << 16;
 }
 
-StatisticsParameters statistics_parameters(const TensorView& tensor, const Layout& layout, Statistics* result) {
+StatisticsParameters statistics_parameters(const TensorView& tensor, const Layout& layout,
+                                           Statistics* result) {
   // Every run gets as many windows as the one that starts furthest into its first could need.
   const uint32_t first_skew = window_skew(layout.data, tensor.dtype);
   const uint32_t worst_skew = layout.ndim == 0 ? first_skew : vector_bytes - run_alignment(layout, 0);
@@ -88,8 +92,8 @@ std::string explain_refusal(CUresult error) {
 
   std::string remedy = "health needs a GPU of compute capability 7.5 or later";
   if (driver < CUDA_VERSION) {
-    remedy = "upgrade the driver to one for CUDA " + version(CUDA_VERSION) + ", or build cutap with the CUDA " +
-             version(driver) + " Toolkit";
+    remedy = "upgrade the driver to one for CUDA " + version(CUDA_VERSION) +
+             ", or build cutap with the CUDA " + version(driver) + " Toolkit";
   } else if (error == CUDA_ERROR_OUT_OF_MEMORY) {
     remedy = "leave a few megabytes of device memory free, or make the first tap earlier";
   } else if (error != CUDA_ERROR_NO_BINARY_FOR_GPU) {
@@ -111,7 +115,8 @@ CUresult Module::load() {
   CUmodule module = nullptr;
   CUresult error = CUTAP_DRIVER(cuCtxGetDevice)(&device);
   if (error == CUDA_SUCCESS) {
-    error = CUTAP_DRIVER(cuDeviceGetAttribute)(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    error = CUTAP_DRIVER(cuDeviceGetAttribute)(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                               device);
   }
   if (error == CUDA_SUCCESS) error = CUTAP_DRIVER(cuModuleLoadData)(&module, cutap_kernels_fatbin);
   // Under lazy loading, this is the call that puts a kernel on the device.
@@ -149,7 +154,8 @@ bool Module::can_gather(const TensorView& tensor) const {
   return layout.ndim == 0 || evenly_spaced_rows(layout);
 }
 
-CUresult Module::gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream, bool as_kernel) const {
+CUresult Module::gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream,
+                        bool as_kernel) const {
   const Layout layout = layout_in_order(tensor);
   const auto source = reinterpret_cast<CUdeviceptr>(layout.data);
   if (layout.run_bytes == 0) return CUDA_SUCCESS;

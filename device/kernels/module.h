@@ -44,7 +44,8 @@ class Module {
 
   // Writes the elements in row-major order to tensor.bytes() of device memory. Needs can_gather(). A
   // contiguous tensor is left to the driver's copy, unless `as_kernel` and loaded().
-  CUresult gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream, bool as_kernel = false) const;
+  CUresult gather(const TensorView& tensor, CUdeviceptr destination, CUstream stream,
+                  bool as_kernel = false) const;
 
   // Without the kernels, the driver's own copies still gather contiguous tensors and evenly spaced rows.
   bool can_gather(const TensorView& tensor) const;

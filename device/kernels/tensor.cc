@@ -55,8 +55,8 @@ bool TensorView::contiguous() const {
   return true;
 }
 
-const char* describe(const void* data, DType dtype, int32_t ndim, const int64_t* shape, const int64_t* strides,
-                     TensorView& view) {
+const char* describe(const void* data, DType dtype, int32_t ndim, const int64_t* shape,
+                     const int64_t* strides, TensorView& view) {
   static_assert(max_dimensions == 8, "the sentence below gives the number");
   if (ndim < 0 || ndim > max_dimensions) return "a tensor may have 0 to 8 dimensions; reshape it first";
   if (ndim > 0 && shape == nullptr) return "the tensor has dimensions but no shape";
@@ -65,7 +65,8 @@ const char* describe(const void* data, DType dtype, int32_t ndim, const int64_t*
   int64_t inner_elements = 1;
   for (int d = ndim - 1; d >= 0; --d) {
     if (shape[d] < 0) return "the tensor has a negative size";
-    if (!product_within_limit(inner_elements, shape[d])) return "the tensor's shape is larger than any memory";
+    if (!product_within_limit(inner_elements, shape[d]))
+      return "the tensor's shape is larger than any memory";
     view.shape[d] = shape[d];
     // The stride of a dimension with one index is never used, and producers leave anything there.
     view.strides[d] = strides != nullptr && shape[d] > 1 ? strides[d] : inner_elements;

@@ -52,8 +52,8 @@ CUTAP_HOST_DEVICE void add_vector(Sums& sums, const Vector& vector) {
   }
 }
 
-// cutap_small_statistics_<dtype>: one block reads a few aligned vectors. A decode step's taps are like this, and
-// their cost is all latency, much of it for fetching instructions, so these kernels are kept short.
+// cutap_small_statistics_<dtype>: one block reads a few aligned vectors. A decode step's taps are like this,
+// and their cost is all latency, much of it for fetching instructions, so these kernels are kept short.
 struct SmallStatisticsParameters {
   const std::byte* data;
   Statistics* result;
@@ -126,8 +126,8 @@ struct ThreadSums {
   float lowest = float_infinity;
   float highest = -float_infinity;
 
-  // False if nothing was added, and the elements must be added exactly. A vector that is not `wanted` is still
-  // summed: skipping it would let the compiler put off its load, and wait for one load at a time.
+  // False if nothing was added, and the elements must be added exactly. A vector that is not `wanted` is
+  // still summed: skipping it would let the compiler put off its load, and wait for one load at a time.
   template <DType dtype>
   CUTAP_HOST_DEVICE bool add(const Vector& vector, [[maybe_unused]] bool wanted = true) {
     if constexpr (fits_float<dtype>) {
@@ -148,8 +148,8 @@ struct ThreadSums {
 // Adds those of a thread's next windows that are plain, loading them all before using any. Returns a bit for
 // each that it added.
 template <DType dtype>
-CUTAP_HOST_DEVICE uint32_t add_plain_windows(ThreadSums& sums, const StatisticsParameters& job, uint64_t first,
-                                             uint64_t step) {
+CUTAP_HOST_DEVICE uint32_t add_plain_windows(ThreadSums& sums, const StatisticsParameters& job,
+                                             uint64_t first, uint64_t step) {
   const uint64_t plain = first - job.first_plain;
   if (plain >= job.plain) return 0;
   Vector vectors[loads_in_flight];

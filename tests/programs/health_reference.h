@@ -1,5 +1,5 @@
-// Tensors that are hard for the kernels, and what must come of them. The expected values share no code with the
-// kernels: elements are decoded from each format's definition and summed in long double.
+// Tensors that are hard for the kernels, and what must come of them. The expected values share no code with
+// the kernels: elements are decoded from each format's definition and summed in long double.
 #pragma once
 
 #include <cmath>
@@ -21,7 +21,15 @@ using Bytes = std::vector<unsigned char>;
 struct Format {
   DType dtype;
   size_t size;
-  enum Kind { ieee, nan_is_all_ones, nan_is_minus_zero, exponent_only, signed_integer, unsigned_integer, boolean };
+  enum Kind {
+    ieee,
+    nan_is_all_ones,
+    nan_is_minus_zero,
+    exponent_only,
+    signed_integer,
+    unsigned_integer,
+    boolean
+  };
   Kind kind;
   int mantissa_bits = 0, bias = 0;
 };
@@ -57,21 +65,25 @@ inline double value_of(const Format& format, const unsigned char* element) {
   if (format.kind == Format::signed_integer) {
     return negative ? -static_cast<double>(sign - (bits - sign)) : static_cast<double>(bits);
   }
-  if (format.kind == Format::exponent_only) return bits == 255 ? NAN : std::ldexp(1.0, static_cast<int>(bits) - 127);
+  if (format.kind == Format::exponent_only)
+    return bits == 255 ? NAN : std::ldexp(1.0, static_cast<int>(bits) - 127);
   if (format.kind == Format::nan_is_minus_zero && bits == sign) return NAN;
   if (format.kind == Format::nan_is_all_ones && (bits & ~sign) == sign - 1) return NAN;
 
-  const uint64_t one = uint64_t{1} << format.mantissa_bits, mantissa = bits % one, exponent = (bits & ~sign) / one;
+  const uint64_t one = uint64_t{1} << format.mantissa_bits, mantissa = bits % one,
+                 exponent = (bits & ~sign) / one;
   if (format.kind == Format::ieee && exponent == (sign - 1) / one) {
     return mantissa != 0 ? NAN : negative ? -INFINITY : INFINITY;
   }
   const int power = static_cast<int>(exponent == 0 ? 1 : exponent) - format.bias - format.mantissa_bits;
-  return std::ldexp(static_cast<double>(exponent == 0 ? mantissa : one + mantissa), power) * (negative ? -1 : 1);
+  return std::ldexp(static_cast<double>(exponent == 0 ? mantissa : one + mantissa), power) *
+         (negative ? -1 : 1);
 }
 
 enum class Values { ordinary, negative, with_one_all_ones, any_bits, largest, smallest, zeros };
-inline constexpr Values all_values[] = {Values::ordinary, Values::negative, Values::with_one_all_ones, Values::any_bits,
-                                        Values::largest,  Values::smallest, Values::zeros};
+inline constexpr Values all_values[] = {Values::ordinary, Values::negative, Values::with_one_all_ones,
+                                        Values::any_bits, Values::largest,  Values::smallest,
+                                        Values::zeros};
 
 inline Bytes make_elements(const Format& format, Values values, size_t count, std::mt19937_64& random) {
   const uint64_t sign = uint64_t{1} << (format.size * 8 - 1), one = uint64_t{1} << format.mantissa_bits;
@@ -91,7 +103,8 @@ inline Bytes make_elements(const Format& format, Values values, size_t count, st
     } else if (floating && values == Values::smallest) {
       bits = some_sign | mantissa | 1;
     } else if (floating && values != Values::any_bits) {
-      bits = (values == Values::negative ? sign : some_sign) | ((format.bias - 3 + random() % 6) * one + mantissa);
+      bits = (values == Values::negative ? sign : some_sign) |
+             ((format.bias - 3 + random() % 6) * one + mantissa);
     }
     std::memcpy(&bytes[index * format.size], &bits, format.size);
   }
@@ -145,7 +158,9 @@ inline Shape random_shape(std::mt19937_64& random) {
     const auto size = static_cast<int64_t>(1 + random() % (shape.sizes.empty() ? 70 : 5));
     const auto at = static_cast<std::ptrdiff_t>(random() % 3 == 0 ? random() % (shape.sizes.size() + 1) : 0);
     shape.sizes.insert(shape.sizes.begin() + at, size);
-    shape.strides.insert(shape.strides.begin() + at, random() % 9 == 0 ? 0 : random() % 5 == 0 ? -stride : stride);
+    shape.strides.insert(shape.strides.begin() + at, random() % 9 == 0   ? 0
+                                                     : random() % 5 == 0 ? -stride
+                                                                         : stride);
     stride = stride * size + static_cast<int64_t>(random() % 2 * (random() % 17));
   }
   return shape;
@@ -161,7 +176,8 @@ inline Bytes gathered(const TensorView& view, const Format& format) {
       offset += rest % view.shape[d] * view.strides[d];
     }
     std::memcpy(&bytes[static_cast<size_t>(index) * format.size],
-                static_cast<const char*>(view.data) + offset * static_cast<int64_t>(format.size), format.size);
+                static_cast<const char*>(view.data) + offset * static_cast<int64_t>(format.size),
+                format.size);
   }
   return bytes;
 }
@@ -194,15 +210,16 @@ inline std::string difference(const Statistics& found, const Format& format, con
   std::snprintf(text, sizeof text,
                 "elements, NaNs, infinities, min, max, mean, RMS: found %lu %lu %lu %.9g %.9g %.9g %.9g, "
                 "expected %lu %lu %lu %.9g %.9g %.9g %.9g",
-                found.elements, found.nans, found.infinities, found.min(), found.max(), found.mean(), found.rms(),
-                nans + infinities + finite, nans, infinities, min, max, mean, rms);
+                found.elements, found.nans, found.infinities, found.min(), found.max(), found.mean(),
+                found.rms(), nans + infinities + finite, nans, infinities, min, max, mean, rms);
   return text;
 }
 
 inline std::string name_case(const TensorView& view, Values values) {
   std::string text = std::string(cutap::kernels::dtype_name(view.dtype)) + ", values " +
-                     std::to_string(static_cast<int>(values)) + ", address % 16 = " +
-                     std::to_string(reinterpret_cast<uintptr_t>(view.data) % 16) + ", sizes:strides";
+                     std::to_string(static_cast<int>(values)) +
+                     ", address % 16 = " + std::to_string(reinterpret_cast<uintptr_t>(view.data) % 16) +
+                     ", sizes:strides";
   for (int d = 0; d < view.ndim; ++d) {
     text += " " + std::to_string(view.shape[d]) + ":" + std::to_string(view.strides[d]);
   }

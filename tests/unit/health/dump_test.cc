@@ -43,9 +43,18 @@ class DumpWriter : public testing::Test {
 };
 
 TEST_F(DumpWriter, NoNameLeavesTheFolderOrReplacesAnotherFile) {
-  const std::string names[] = {"../../escaped", "/tmp/escaped", "..",  ".",   "",
-                               "a/b",           "a_b",          "a_b", "-rf", std::string("nul\0/x", 6),
-                               "\xff\n\"",      std::string(1000, 'x')};
+  const std::string names[] = {"../../escaped",
+                               "/tmp/escaped",
+                               "..",
+                               ".",
+                               "",
+                               "a/b",
+                               "a_b",
+                               "a_b",
+                               "-rf",
+                               std::string("nul\0/x", 6),
+                               "\xff\n\"",
+                               std::string(1000, 'x')};
   Writer writer(folder_, 1 << 20, "../rank");
   for (const std::string& name : names) ASSERT_EQ(writer.write(capture(name)), Outcome::written) << name;
 

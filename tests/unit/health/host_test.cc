@@ -65,8 +65,8 @@ TEST(HostKernels, DecodeEveryValueOfTheNarrowTypes) {
 
 TEST(HostKernels, LongSumsDoNotDrift) {
   const std::vector<float> values(4 << 20, 0.1F);
-  const Statistics found = host_statistics(
-      reference::Shape{{static_cast<int64_t>(values.size())}, {1}}.over(values.data(), reference::formats[1]));
+  const Statistics found = host_statistics(reference::Shape{{static_cast<int64_t>(values.size())}, {1}}.over(
+      values.data(), reference::formats[1]));
 
   EXPECT_NEAR(found.sum / static_cast<double>(values.size()), 0.1, 1e-6);
   EXPECT_NEAR(found.squares / static_cast<double>(values.size()), 0.01, 1e-7);
@@ -92,7 +92,8 @@ TEST(Describe, NamesWhatIsWrong) {
   const float element = 0;
   const auto problem = [](const void* data, std::vector<int64_t> shape, const int64_t* strides = nullptr) {
     TensorView view;
-    const char* text = describe(data, DType::float32, static_cast<int32_t>(shape.size()), shape.data(), strides, view);
+    const char* text =
+        describe(data, DType::float32, static_cast<int32_t>(shape.size()), shape.data(), strides, view);
     return std::string(text != nullptr ? text : "");
   };
   const int64_t far[] = {INT64_MIN};
