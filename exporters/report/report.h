@@ -12,6 +12,9 @@
 namespace cutap::record {
 class Snapshot;
 }
+namespace cutap::exporters {
+struct Unreadable;
+}
 
 namespace cutap::report {
 
@@ -71,15 +74,11 @@ void add_graphs(Snapshots snapshots, Report& report);
 void add_skips(Snapshots snapshots, Report& report);
 void add_copies(Snapshots snapshots, Report& report);
 void add_activations(Snapshots snapshots, Report& report);
-
-// A record that could not be read.
-struct Unreadable {
-  std::string path;
-  std::string why;
-};
+// Last, since it asks whether the others observed anything.
+void add_processes(Snapshots snapshots, Report& report);
 
 // Runs every area, and puts the worst finding first.
-Report build(Snapshots snapshots, Source source = Source::records,
-             std::span<const Unreadable> unreadable = {});
+Report build(Snapshots snapshots, Source source = Source::records);
+Report build(Snapshots snapshots, std::span<const exporters::Unreadable> unreadable);
 
 }  // namespace cutap::report

@@ -27,6 +27,14 @@ Value& Value::operator[](std::string_view key) {
   return items_.emplace_back();
 }
 
+const Value& Value::at(std::string_view key) const {
+  static const Value missing;
+  for (size_t i = 0; i < keys_.size(); ++i) {
+    if (keys_[i] == key) return items_[i];
+  }
+  return missing;
+}
+
 void Value::push_back(Value item) {
   type_ = Type::array;
   items_.push_back(std::move(item));

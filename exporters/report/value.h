@@ -37,6 +37,8 @@ class Value {
 
   // Finds or adds a member, and makes a null value an object. The reference lasts until another is added.
   Value& operator[](std::string_view key);
+  // A member, or null.
+  const Value& at(std::string_view key) const;
   // Makes a null value an array.
   void push_back(Value item);
 

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <functional>
+
+namespace cutap::cli {
+
+// A child process for the work that goes on beside the user's program. It reads records and faces the
+// network, so if it crashes or runs out of memory, neither the program nor its exit status is touched.
+class Companion {
+ public:
+  // The child's end of the link.
+  class Link {
+   public:
+    explicit Link(int socket) : socket_(socket) {}
+    // Lets the parent go on and start the program.
+    void ready() const;
+    // Sleeps, but returns false as soon as the parent calls finish() or dies.
+    bool pause(std::chrono::milliseconds time) const;
+
+   private:
+    int socket_;
+  };
+
+  // Runs `work` in the child, with the caller's signal mask, and waits until it is ready or has ended.
+  explicit Companion(const std::function<void(const Link&)>& work);
+  Companion(const Companion&) = delete;
+  Companion& operator=(const Companion&) = delete;
+  ~Companion() { finish(); }
+
+  // Waits for the child to end.
+  void finish();
+
+ private:
+  pid_t pid_ = -1;
+  int socket_ = -1;
+};
+
+}  // namespace cutap::cli

@@ -1,0 +1,66 @@
+#include "cli/environment.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "cli/error.h"
+#include "cli/installation.h"
+
+namespace cutap::cli {
+namespace {
+
+std::string variable_text(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// An empty entry would put the working directory on the list.
+void set_list(const char* name, const std::string& first, const std::string& second) {
+  setenv(name, (first.empty() || second.empty() ? first + second : first + ":" + second).c_str(), 1);
+}
+
+std::string loadable_path(Installed what) {
+  std::string path = installed_path(what);
+  if (path.find_first_of(":;") != std::string::npos) {
+    throw Error(
+        fmt::format("the loader cannot use {}, since it splits paths at ':' and ';'; install cutap "
+                    "in another folder",
+                    path));
+  }
+  return path;
+}
+
+}  // namespace
+
+void apply_flag(const Setting& setting, const std::string& value) {
+  const std::optional<std::string> parsed = parse_setting(setting, value);
+  if (!parsed || parsed->empty()) {
+    throw Error(fmt::format("{} takes {}, not \"{}\"", setting.flag, expected_value(setting), value));
+  }
+  setenv(setting.variable, parsed->c_str(), 1);
+}
+
+std::string record_folder() { return Settings(environ).record_folder(); }
+
+void preload_agent() {
+  const std::string preloads = variable_text("LD_PRELOAD");
+  // Two agents would count everything twice.
+  if (preloads.find("libcutap.so") != std::string::npos) return;
+  std::string agent = loadable_path(Installed::agent);
+  // LD_PRELOAD is split at spaces too, and LD_LIBRARY_PATH is not.
+  if (agent.find(' ') != std::string::npos) {
+    const size_t slash = agent.rfind('/');
+    set_list("LD_LIBRARY_PATH", variable_text("LD_LIBRARY_PATH"), agent.substr(0, slash));
+    agent.erase(0, slash + 1);
+  }
+  // Last, since a sanitizer's runtime must come first.
+  set_list("LD_PRELOAD", preloads, agent);
+}
+
+void use_simulator() {
+  set_list("LD_LIBRARY_PATH", loadable_path(Installed::simulator), variable_text("LD_LIBRARY_PATH"));
+}
+
+}  // namespace cutap::cli

@@ -1,0 +1,21 @@
+// The command's own environment, which the program inherits. Flags are put there, so that a flag and its
+// variable cannot differ.
+#pragma once
+
+#include <string>
+
+#include "agent/settings.h"
+
+namespace cutap::cli {
+
+// Throws Error, naming the setting's flag, if the value is not valid.
+void apply_flag(const Setting& setting, const std::string& value);
+
+std::string record_folder();
+
+// Adds the agent to LD_PRELOAD, and keeps what is there.
+void preload_agent();
+
+void use_simulator();
+
+}  // namespace cutap::cli

@@ -1,0 +1,38 @@
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/kineto_source.h"
+#include "cli/log_source.h"
+#include "cli/selection.h"
+#include "cli/terminal.h"
+#include "cli/verdict.h"
+#include "record/recorder.h"
+
+namespace cutap::cli {
+namespace {
+
+report::Report report_on_file(const std::string& path, report::Source source) {
+  record::Recorder recorder({.workload = path == "-" ? "standard input" : path.substr(path.rfind('/') + 1)});
+  (source == report::Source::log ? read_log : read_kineto)(path, recorder);
+  const record::Snapshot snapshot = record::Snapshot::parse(recorder.bytes());
+  const record::Snapshot* const only[] = {&snapshot};
+  return report::build(only, source);
+}
+
+report::Report report_on(const ReportOptions& options) {
+  if (options.log) return report_on_file(*options.log, report::Source::log);
+  if (options.kineto) return report_on_file(*options.kineto, report::Source::kineto);
+  const exporters::Records records = read_selection(options.records, record::Depth::tables);
+  return report::build(records.pointers(), records.unreadable);
+}
+
+}  // namespace
+
+int report_command(const ReportOptions& options) {
+  const Verdict verdict(options.fail_on);
+  const report::Report report = report_on(options);
+  print(options.json ? report::to_json(report) : report::to_text(report, style_for(STDOUT_FILENO)));
+  return verdict.on(report);
+}
+
+}  // namespace cutap::cli

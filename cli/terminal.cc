@@ -1,0 +1,41 @@
+#include "cli/terminal.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "cli/error.h"
+#include "exporters/text.h"
+
+namespace cutap::cli {
+
+TerminalSize terminal_size(int fd) {
+  winsize size{};
+  if (ioctl(fd, TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return {};
+  return {.columns = size.ws_col, .rows = size.ws_row};
+}
+
+report::Style style_for(int fd) {
+  if (isatty(fd) == 0) return {};
+  const char* no_colour = std::getenv("NO_COLOR");
+  const char* term = std::getenv("TERM");
+  const bool plain =
+      (no_colour != nullptr && *no_colour != 0) || (term != nullptr && term == std::string("dumb"));
+  return {.colour = !plain, .columns = terminal_size(fd).columns};
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error(std::string("cannot write to standard output: ") + std::strerror(errno));
+  }
+}
+
+void say(std::string_view message) {
+  std::fputs(("cutap: " + text::printable(message, "\n") + "\n").c_str(), stderr);
+}
+
+}  // namespace cutap::cli

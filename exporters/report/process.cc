@@ -1,0 +1,171 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "exporters/records.h"
+#include "exporters/report/report.h"
+#include "record/schema/process.h"
+
+namespace cutap::report {
+namespace {
+
+constexpr size_t kListedProcesses = 32;
+
+const char* process_state(const record::Process& process) {
+  return process.alive ? "running" : process.shut_down ? "ended" : "died";
+}
+
+std::string utc_time(int64_t ns) {
+  const time_t seconds = ns / 1'000'000'000;
+  tm parts{};
+  char text[32] = "";
+  if (gmtime_r(&seconds, &parts) != nullptr) strftime(text, sizeof text, "%FT%TZ", &parts);
+  return text;
+}
+
+double observed_seconds(const record::Process& process) {
+  return static_cast<double>(std::max<int64_t>(process.last_seen_ns - process.start_ns, 0)) / 1e9;
+}
+
+uint64_t whole_number(double value) { return value >= 1 ? static_cast<uint64_t>(std::min(value, 1e19)) : 0; }
+
+std::vector<std::string> notices_of(const record::Snapshot& snapshot) {
+  std::vector<std::string> notices;
+  for (const record::NoticeRow& row : snapshot.rows<record::NoticeRow>())
+    notices.push_back(snapshot.text(row.text));
+  return notices;
+}
+
+void add_process_findings(const record::Snapshot& snapshot, Report& report) {
+  const record::Process& process = snapshot.process();
+  const auto add = [&](Finding finding) {
+    finding.processes = {process_name(snapshot)};
+    report.add(std::move(finding));
+  };
+  if (exporters::ended_uncleanly(process)) {
+    add({.kind = Kind::unclean_exit,
+         .summary = process.workload + " ended without shutting down",
+         .evidence = {fmt::format("pid {} was last seen at {}, {} after its start", process.pid,
+                                  utc_time(process.last_seen_ns), format_seconds(observed_seconds(process))),
+                      "Its counts are complete, but its last copy timings and tap health may be missing."},
+         .fix = "Look for a crash in its output and for the out-of-memory killer in dmesg; `cutap trace` "
+                "shows its "
+                "last CUDA calls. If it leaves through _exit or exec by design, call cutap_shutdown() first.",
+         .last_seen_ns = static_cast<uint64_t>(process.last_seen_ns)});
+  }
+  if (snapshot.total(metric::hooks_state.name, {{"state", record::name_of(HooksState::bypassed)}}) == 1) {
+    add({.kind = Kind::hooks_bypassed,
+         .summary = "The CUDA driver is loaded, but no calls to it were seen",
+         .evidence = {"Launches, graphs and copies are missing from this report; they are not zero."},
+         .fix = "Start the program with `cutap run`, or with LD_PRELOAD=$(cutap path). Importing cutap or "
+                "linking "
+                "it through another library is too late, and RTLD_DEEPBIND goes round it."});
+  }
+  if (const record::Family* unhooked = snapshot.family(metric::unhooked_lookups.name)) {
+    Finding finding{.kind = Kind::unhooked_functions,
+                    .summary = "The program asked for driver functions that are newer than this cutap",
+                    .fix = "Upgrade cutap. Until then these functions work as usual, but are not counted.",
+                    .count = 0};
+    for (const record::Sample& sample : unhooked->samples) {
+      if (sample.labels.empty() || whole_number(sample.value) == 0) continue;
+      finding.evidence.push_back(sample.labels[0] + ": " +
+                                 format_count(whole_number(sample.value), "look-up"));
+      finding.count += whole_number(sample.value);
+    }
+    if (finding.count != 0) add(std::move(finding));
+  }
+  if (const uint64_t errors = whole_number(snapshot.total(metric::internal_errors.name))) {
+    add({.kind = Kind::internal_errors,
+         .summary = "Errors inside cutap lost some observations; the program was not affected",
+         .evidence = {format_count(errors, "error")},
+         .fix = "Check whether the process ran out of memory. If it did not, report this with the record.",
+         .count = errors});
+  }
+  for (const record::Overflow& overflow : snapshot.overflows()) {
+    add({.kind = Kind::record_full,
+         .summary =
+             fmt::format("The record's table of {} is full, so some detail is missing", overflow.table),
+         .evidence = {format_count(overflow.count, "addition") + " did not fit"},
+         .fix = "Give taps and graphs a fixed set of names, with no step or request number in them.",
+         .count = overflow.count});
+  }
+}
+
+void add_nothing_observed(Snapshots snapshots, Report& report) {
+  Finding finding{.kind = Kind::nothing_observed};
+  if (report.source == Source::log) {
+    finding.summary = "The log has no message about CUDA graphs. That does not prove that graphs ran";
+    finding.evidence = {
+        "PyTorch logs nothing for some skips, and hides partitions and re-recordings by default."};
+    finding.fix =
+        "Run the program with `cutap run`, which counts real replays, or log with "
+        "TORCH_LOGS=+cudagraphs,perf_hints.";
+  } else if (report.source == Source::kineto) {
+    finding.summary = "The trace has no kernel, graph or copy";
+    finding.fix = "Profile with ProfilerActivity.CUDA, over steps that use the GPU.";
+  } else if (snapshots.empty()) {
+    finding.summary = "Nothing was observed: there is no record";
+    finding.evidence = {"A process gets a record only when it uses CUDA, PyTorch or cutap's API."};
+    finding.fix =
+        "Start the program with `cutap run`, with the same CUTAP_DIR and user as here, and see that no "
+        "launcher clears LD_PRELOAD. `cutap doctor` checks this machine.";
+  } else {
+    finding.summary = "Nothing was observed: no launch, graph, skip, copy or tap";
+    finding.evidence = {format_count(snapshots.size(), "process") + " left a record"};
+    finding.fix = "Check that the program reached its work on the GPU. `cutap doctor` checks this machine.";
+  }
+  report.add(std::move(finding));
+}
+
+Value process_json(const record::Snapshot& snapshot) {
+  const record::Process& process = snapshot.process();
+  return Value::object({{"workload", process.workload},
+                        {"rank", process.rank},
+                        {"host", process.host},
+                        {"pid", process.pid},
+                        {"run", process.run},
+                        {"state", process_state(process)},
+                        {"started", utc_time(process.start_ns)},
+                        {"seconds", observed_seconds(process)},
+                        {"record", snapshot.path()},
+                        {"notices", notices_of(snapshot)}});
+}
+
+void add_process_sections(Snapshots snapshots, Report& report) {
+  Section& section = report.section("Processes");
+  section.table({"workload", "rank", "pid", "state", "started", "for", "run"});
+  for (const record::Snapshot* snapshot : snapshots.first(std::min(snapshots.size(), kListedProcesses))) {
+    const record::Process& process = snapshot->process();
+    section.row({process.workload, process.rank, std::to_string(process.pid), process_state(process),
+                 utc_time(process.start_ns), format_seconds(observed_seconds(process)), process.run});
+  }
+  if (snapshots.size() > kListedProcesses) {
+    section.line(fmt::format("and {} more, which --json lists", snapshots.size() - kListedProcesses));
+  }
+
+  Section& said = report.section("What cutap said in these processes");
+  std::vector<std::string> seen;
+  for (const record::Snapshot* snapshot : snapshots) {
+    for (std::string& notice : notices_of(*snapshot)) {
+      if (std::count(seen.begin(), seen.end(), notice) == 0) said.line(seen.emplace_back(std::move(notice)));
+    }
+  }
+}
+
+}  // namespace
+
+void add_processes(Snapshots snapshots, Report& report) {
+  report.json["observed"] = report.observed;
+  report.json["processes"] = Value::array();
+  if (report.source == Source::records) {
+    for (const record::Snapshot* snapshot : snapshots) {
+      report.json["processes"].push_back(process_json(*snapshot));
+      add_process_findings(*snapshot, report);
+    }
+    add_process_sections(snapshots, report);
+  }
+  if (!report.observed) add_nothing_observed(snapshots, report);
+}
+
+}  // namespace cutap::report

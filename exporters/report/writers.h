@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "exporters/report/report.h"
+
+namespace cutap::report {
+
+struct Style {
+  bool colour = false;
+  size_t columns = 0;  // Prose is wrapped to this. 0 leaves each line whole, for files and grep.
+
+  // `code` is an SGR parameter, such as "1;31".
+  std::string paint(std::string_view code, std::string_view text) const;
+  std::string paint(Severity severity, std::string_view text) const;
+};
+
+std::string to_json(const Report& report);
+std::string to_text(const Report& report, const Style& style);
+// A few lines for the end of `cutap run`: the totals and the worst findings, without their evidence.
+std::string to_summary(const Report& report, const Style& style);
+
+}  // namespace cutap::report
