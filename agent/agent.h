@@ -70,6 +70,9 @@ class Agent {
     return root != nullptr ? root->agent.load(std::memory_order_acquire) : nullptr;
   }
 
+  // In this process or, before a fork, in its parent.
+  static bool ever_started() { return root_.load() != nullptr; }
+
   // The calling thread's state, starting the agent if need be. Null if that fails, or is under way on this
   // very thread.
   static ThreadState* thread() noexcept {

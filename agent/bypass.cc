@@ -46,3 +46,19 @@ bool report_if_bypassed(Agent& agent) {
 }
 
 }  // namespace cutap::agent
+
+namespace {
+
+// A preloaded process whose every call went round us has no agent to notice.
+[[gnu::destructor]] void notice_bypass_at_exit() {
+  using cutap::agent::Agent;
+  // A forked child inherits an initialised driver that it never used.
+  if (Agent::ever_started() || !cutap::agent::driver_was_initialised()) return;
+  try {
+    Agent::get().shutdown();
+  } catch (const std::exception&) {
+    // Out of memory, at the very end.
+  }
+}
+
+}  // namespace
