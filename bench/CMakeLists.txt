@@ -1,5 +1,6 @@
 # NAME.cc becomes build/bench/NAME, and NAME.so.cc build/bench/libNAME.so.
 find_package(benchmark REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 set(CMAKE_SKIP_BUILD_RPATH ON)

@@ -10,10 +10,11 @@ namespace cutap::record {
 // The numbers are stored: add, never renumber. Kinds from 128 go to the ring of rare events.
 enum class EventKind : uint8_t {
   // Ranges on a host thread.
-  replay = 1,     // id: the graph. amount: its kernel nodes.
-  copy_call = 2,  // name: the driver call. amount: bytes.
-  sync_call = 3,  // name: the driver call.
-  tap = 4,        // name: the tap. amount: bytes.
+  replay = 1,       // id: the graph. amount: its kernel nodes.
+  copy_call = 2,    // name: the driver call. amount: bytes.
+  sync_call = 3,    // name: the driver call.
+  tap = 4,          // name: the tap. amount: bytes.
+  launch_call = 5,  // A kernel launch, at CUPTI level kernels only.
   // Ranges on a device's stream.
   device_copy = 32,  // name: as in "Memcpy DtoH (Device -> Pinned)". amount: bytes.
   device_kernel = 33,

@@ -55,7 +55,12 @@ def test_a_two_rank_torchrun_job(runs, tmp_path):
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 
     done = runs.python(
-        *launcher, tmp_path / "job.py", package=False, driver=False, env={"GLOO_SOCKET_IFNAME": "lo"}, timeout=300
+        *launcher,
+        tmp_path / "job.py",
+        package=False,
+        driver=False,
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+        timeout=300,
     )
 
     assert sorted(re.findall(r"rank \d: .*", done.stdout)) == ["rank 0: 3.0", "rank 1: 3.0"]

@@ -18,7 +18,9 @@ def argument_kinds():
     """From NVIDIA's header, not from our table: a letter for each argument, as routes.cc reads them."""
 
     def kind(name, parameter):
-        if "*" in parameter or re.match(r"\s*CU(stream|event|graph|graphExec|graphNode|function|context|module) ", parameter):
+        if "*" in parameter or re.match(
+            r"\s*CU(stream|event|graph|graphExec|graphNode|function|context|module) ", parameter
+        ):
             return "p"
         if "Batch" in name or "numDependencies" in parameter:
             return "n" if "size_t" in parameter else "p"
@@ -53,7 +55,9 @@ def test_every_lookup_of_cudart_reaches_its_function_intact(runs, tmp_path, runt
 
     wrapped = wrapped_lookups(runs, tmp_path, rows)
 
-    watched = r"cu(Launch(Kernel|CooperativeKernel$)|Graph(Launch|Instantiate|ExecUpdate)|Stream(Begin|End)Capture"
+    watched = (
+        r"cu(Launch(Kernel|CooperativeKernel$)|Graph(Launch|Instantiate|ExecUpdate)|Stream(Begin|End)Capture"
+    )
     watched += r"|Memcpy([HD]to[HD]|Peer|Batch|Async|$)|(Ctx|Stream|Event)Synchronize|MemAlloc$|ModuleLoad)"
     expected = {tuple(row) for row in rows if re.match(watched, row[0])}
     assert len(expected) > 50
@@ -109,7 +113,12 @@ def test_a_driver_that_forwards_through_dlsym_is_counted_once(runs, tmp_path):
 
 @pytest.mark.native
 def test_calling_cuda_without_a_driver_gives_an_error_and_one_line(runs):
-    if runs.python("-c", "import ctypes; ctypes.CDLL('libcuda.so.1')", preload=False, driver=False, check=False).returncode == 0:
+    if (
+        runs.python(
+            "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')", preload=False, driver=False, check=False
+        ).returncode
+        == 0
+    ):
         pytest.skip("this machine has a driver")
 
     [line] = runs.run(ROUTES, "init_without_a_driver", driver=False).stderr.splitlines()
@@ -131,7 +140,10 @@ import ctypes
 print(ctypes.CDLL({str(toolkit.library("libcudart.so.*"))!r}).cudaGetDeviceCount(ctypes.byref(ctypes.c_int())))
 """
     for preload in (False, True):
-        answers = runs.run(program("routes_cudart"), preload=preload), runs.python("-c", shared, preload=preload)
+        answers = (
+            runs.run(program("routes_cudart"), preload=preload),
+            runs.python("-c", shared, preload=preload),
+        )
         if not preload:
             alone = [done.stdout for done in answers]
 
@@ -141,7 +153,9 @@ print(ctypes.CDLL({str(toolkit.library("libcudart.so.*"))!r}).cudaGetDeviceCount
 
 @pytest.mark.gpu_check
 def test_the_driver_agrees_with_the_tables_names_and_versions(runs):
-    rows = re.findall(r"^HOOK\((\w+),\s+(\w+),\s+(\d+),\s+(\w+)", (ROOT / "agent/hooks/table.def").read_text(), re.M)
+    rows = re.findall(
+        r"^HOOK\((\w+),\s+(\w+),\s+(\d+),\s+(\w+)", (ROOT / "agent/hooks/table.def").read_text(), re.M
+    )
     script = """
 import ctypes, json, sys
 driver = ctypes.CDLL("libcuda.so.1")

@@ -36,7 +36,14 @@ def test_an_unwritable_folder(runs, tmp_path):
 
 def test_a_full_folder(runs):
     runs.folder.mkdir()
-    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=1m none "$0" && exec env "$@"', runs.folder]
+    mount = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=1m none "$0" && exec env "$@"',
+        runs.folder,
+    ]
     if runs.run(*mount, "true", preload=False, check=False).returncode != 0:
         pytest.skip("cannot mount a small file system here")
     preload = "LD_PRELOAD=" + runs.environment()["LD_PRELOAD"]

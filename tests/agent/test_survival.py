@@ -87,7 +87,9 @@ def test_the_programs_signal_handling_is_unchanged(runs):
         process = runs.start(SURVIVAL, "launch_on_request", preload=preload)
         request_launches(process)
         with open(f"/proc/{process.pid}/status") as status:
-            masks = [int(line.split()[1], 16) for line in status if line.startswith(("SigBlk", "SigIgn", "SigCgt"))]
+            masks = [
+                int(line.split()[1], 16) for line in status if line.startswith(("SigBlk", "SigIgn", "SigCgt"))
+            ]
         process.terminate()
         assert process.wait(60) == -signal.SIGTERM
         # glibc takes signals 32 and 33 for itself when a first thread starts.
@@ -106,9 +108,16 @@ def test_sigkill_at_random_moments_loses_no_finished_launch(runs, tmp_path):
 
 
 def test_a_launch_allocates_nothing_and_makes_no_system_call(runs, tmp_path):
-    done = runs.run(program("steady_state"), "allocations_and_system_calls", env=as_driver("null_driver", tmp_path))
+    done = runs.run(
+        program("steady_state"), "allocations_and_system_calls", env=as_driver("null_driver", tmp_path)
+    )
 
-    assert counts(done) == {"allocations": 0, "system_calls": 0, "planted_allocations": 1, "planted_system_calls": 1}
+    assert counts(done) == {
+        "allocations": 0,
+        "system_calls": 0,
+        "planted_allocations": 1,
+        "planted_system_calls": 1,
+    }
     report = runs.report()
     assert (report["kernels"]["eager"], report["graphs"]["launches"]) == (101_000, 10_100)
 

@@ -16,7 +16,11 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def files_marked(markers, only):
     found = sorted(ROOT.glob("tests/**/test_*.py"))
-    return [path for path in found if re.search(rf"mark\.({markers})", path.read_text()) and re.search(only, str(path))]
+    return [
+        path
+        for path in found
+        if re.search(rf"mark\.({markers})", path.read_text()) and re.search(only, str(path))
+    ]
 
 
 def run_file(path, markers, options, deadline):
@@ -24,7 +28,16 @@ def run_file(path, markers, options, deadline):
     name = f"{path.parent.name}.{path.stem}.{markers.split('|')[0]}"
     report = options.out / f"{name}.xml"
     report.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "pytest", path, "-m", markers.replace("|", " or "), "-k", options.keyword]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        path,
+        "-m",
+        markers.replace("|", " or "),
+        "-k",
+        options.keyword,
+    ]
     command += ["-v", "-rA", "--tb=short", f"--junitxml={report}", "-o", "junit_family=xunit1"]
     env = {
         **os.environ,
@@ -63,7 +76,9 @@ def main():
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), default="gpu-check-results")
     parser.add_argument("--simulate", action="store_true", help="try the bundle on the simulator")
     parser.add_argument("--files", default="", help="only cases in files that match this expression")
-    parser.add_argument("--bench-files", default="", help="only benchmarks in files that match this expression")
+    parser.add_argument(
+        "--bench-files", default="", help="only benchmarks in files that match this expression"
+    )
     parser.add_argument("-k", dest="keyword", default="", help="only cases that match, as in pytest")
     parser.add_argument("--seconds", type=int, default=460, help="stop after this long")
     options = parser.parse_args()
@@ -73,7 +88,9 @@ def main():
     checks = "gpu_check|gpu_only"
     with ThreadPoolExecutor(max(2, os.cpu_count() // 2)) as pool:
         half_time = start + options.seconds / 2
-        files = pool.map(lambda path: run_file(path, checks, options, half_time), files_marked(checks, options.files))
+        files = pool.map(
+            lambda path: run_file(path, checks, options, half_time), files_marked(checks, options.files)
+        )
         rows = [row for file in files for row in file]
     # Measurements have the GPU to themselves.
     for path in files_marked("gpu_bench", options.bench_files):
@@ -85,7 +102,9 @@ def main():
     results = [row[0] for row in rows]
     passed, skipped = results.count("ok"), results.count("skipped")
     failed = len(results) - passed - skipped
-    lines.append(f"On {'the simulator' if options.simulate else 'the GPU'}, in {time.monotonic() - start:.0f} s:")
+    lines.append(
+        f"On {'the simulator' if options.simulate else 'the GPU'}, in {time.monotonic() - start:.0f} s:"
+    )
     lines.append(f"{passed} passed, {failed} failed, {skipped} skipped")
     (options.out / "table.txt").write_text("\n".join(lines) + "\n")
     print(*lines, sep="\n")

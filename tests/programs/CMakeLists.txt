@@ -11,7 +11,7 @@ foreach(source ${sources})
   if(source MATCHES "\\.cu$")
     set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name})
     add_custom_command(OUTPUT ${program} DEPENDS ${source} VERBATIM
-      COMMAND ${CUTAP_NVCC_COMMAND} -O0 -arch=sm_75 -cudart static -L${CUTAP_CUDA_LIB} -o ${program} ${source})
+      COMMAND ${CUTAP_NVCC_COMMAND} -arch=sm_75 -cudart static -L${CUTAP_CUDA_LIB} -o ${program} ${source})
     add_custom_target(${name} ALL DEPENDS ${program})
   elseif(source MATCHES "\\.so\\.cc$")
     add_library(${name} SHARED ${source})

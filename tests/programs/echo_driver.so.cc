@@ -16,10 +16,13 @@ echo::LastCall last_call;
 
 // It reads sixteen words whatever was passed, so the stack's are not all initialised.
 template <int Id>
-__attribute__((no_sanitize("address", "thread"))) int echo_function(Word a, Word b, Word c, Word d, Word e, Word f,
-                                                                    Word g, Word h, Word i, Word j, Word k, Word l,
-                                                                    Word m, Word n, Word o, Word p) {
-  last_call = {reinterpret_cast<void*>(echo_function<Id>), last_call.count + 1, errno,
+__attribute__((no_sanitize("address", "thread"))) int echo_function(Word a, Word b, Word c, Word d, Word e,
+                                                                    Word f, Word g, Word h, Word i, Word j,
+                                                                    Word k, Word l, Word m, Word n, Word o,
+                                                                    Word p) {
+  last_call = {reinterpret_cast<void*>(echo_function<Id>),
+               last_call.count + 1,
+               errno,
                {a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p}};
   errno = echo::kErrno;
   return echo::kResult;

@@ -45,7 +45,8 @@ bool is_agents(const void* function) {
 void* look_up(const char* name, int version, uint64_t flags = 0) {
   static const auto second_hand = [] {
     void* itself = nullptr;
-    EXPECT(symbol<LookUp>(driver(), "cuGetProcAddress_v2")("cuGetProcAddress", &itself, 12000, 0, nullptr) == 0);
+    EXPECT(symbol<LookUp>(driver(), "cuGetProcAddress_v2")("cuGetProcAddress", &itself, 12000, 0, nullptr) ==
+           0);
     return reinterpret_cast<LookUp>(itself);
   }();
   void* function = nullptr;
@@ -68,14 +69,15 @@ void expect_intact_call(void* function, const void* real, const std::string& kin
   const int calls_before = last.count;
   const auto [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = words;
   errno = 42;
-  const int result = reinterpret_cast<int (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
-                                              Word, Word, Word, Word)>(function)(a, b, c, d, e, f, g, h, i, j, k, l,
-                                                                                 m, n, o, p);
+  const int result =
+      reinterpret_cast<int (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
+                               Word, Word, Word)>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p);
   EXPECT(errno == echo::kErrno);
   EXPECT(result == echo::kResult);
   EXPECT(last.function == real && last.count == calls_before + 1 && last.errno_on_entry == 42);
   for (size_t at = 0; at < kinds.size(); ++at) {
-    EXPECT(kinds[at] == 'i' ? static_cast<uint32_t>(last.arguments[at]) == words[at] : last.arguments[at] == words[at]);
+    EXPECT(kinds[at] == 'i' ? static_cast<uint32_t>(last.arguments[at]) == words[at]
+                            : last.arguments[at] == words[at]);
   }
 }
 
@@ -123,7 +125,8 @@ void only_whole_names_match() {
 }
 
 void the_first_signature_of_lookup_is_wrapped() {
-  const auto old = reinterpret_cast<int (*)(const char*, void**, int, uint64_t)>(look_up("cuGetProcAddress", 11030));
+  const auto old =
+      reinterpret_cast<int (*)(const char*, void**, int, uint64_t)>(look_up("cuGetProcAddress", 11030));
   void* function = nullptr;
   EXPECT(old("cuGraphLaunch", &function, 10000, 0) == 0 && is_agents(function));
 }
@@ -165,18 +168,28 @@ void init_without_a_driver() {
   EXPECT(init(0) != 0 && init(0) != 0);
 }
 
-void deep_bound() { EXPECT(symbol<int (*)()>(dlopen(argument, RTLD_NOW | RTLD_DEEPBIND), "initialise_driver")() == 0); }
+void deep_bound() {
+  EXPECT(symbol<int (*)()>(dlopen(argument, RTLD_NOW | RTLD_DEEPBIND), "initialise_driver")() == 0);
+}
 
 }  // namespace
 
 int main(int argc, char** argv) {
-#define NAMED(scenario) {#scenario, scenario}
-  const std::map<std::string, void (*)()> scenarios = {
-      NAMED(lookups), NAMED(next_keeps_its_caller), NAMED(default_keeps_its_callers_scope),
-      NAMED(repeated_lookups_agree), NAMED(only_whole_names_match), NAMED(the_first_signature_of_lookup_is_wrapped),
-      NAMED(an_older_driver_gains_no_functions), NAMED(success_leaves_no_dlerror),
-      NAMED(our_own_export_is_not_wrapped), NAMED(the_driver_survives_dlclose), NAMED(launch_seven_times),
-      NAMED(init_without_a_driver), NAMED(deep_bound)};
+#define NAMED(scenario) \
+  { #scenario, scenario }
+  const std::map<std::string, void (*)()> scenarios = {NAMED(lookups),
+                                                       NAMED(next_keeps_its_caller),
+                                                       NAMED(default_keeps_its_callers_scope),
+                                                       NAMED(repeated_lookups_agree),
+                                                       NAMED(only_whole_names_match),
+                                                       NAMED(the_first_signature_of_lookup_is_wrapped),
+                                                       NAMED(an_older_driver_gains_no_functions),
+                                                       NAMED(success_leaves_no_dlerror),
+                                                       NAMED(our_own_export_is_not_wrapped),
+                                                       NAMED(the_driver_survives_dlclose),
+                                                       NAMED(launch_seven_times),
+                                                       NAMED(init_without_a_driver),
+                                                       NAMED(deep_bound)};
   if (argc > 2) argument = argv[2];
   scenarios.at(argv[1])();
 }

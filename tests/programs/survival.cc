@@ -131,7 +131,8 @@ SCENARIO(threads_come_and_go) {
 SCENARIO(exit_while_others_launch) {
   CUcontext context = program::use_device();
   static std::atomic<int> rounds[3];
-  for (auto& done : rounds) std::thread([context, &done] { keep_busy(context, [&] { return ++done > 0; }); }).detach();
+  for (auto& done : rounds)
+    std::thread([context, &done] { keep_busy(context, [&] { return ++done > 0; }); }).detach();
   for (auto& done : rounds) {
     while (done < 20) std::this_thread::yield();
   }
@@ -173,7 +174,8 @@ SCENARIO(kill_at_random) {
       for (int i = 0; i < 2; ++i) REQUIRE(counted[i] >= finished[i] && counted[i] <= finished[i] + 1);
       unlink(path.c_str());
     }
-    for (const auto& draft : cutap::record::list_records(std::getenv("CUTAP_DIR"), cutap::record::kDraftSuffix)) {
+    for (const auto& draft :
+         cutap::record::list_records(std::getenv("CUTAP_DIR"), cutap::record::kDraftSuffix)) {
       unlink(draft.c_str());
     }
     program::count(finished[0] > 0 ? "killed_while_launching" : "killed_while_starting");

@@ -29,17 +29,20 @@ TEST(Settings, AmbiguousValuesAreRefused) {
 
 TEST(Settings, EveryDefaultIsValid) {
   for (const Setting* setting : all_settings()) {
-    EXPECT_TRUE(*setting->fallback == '\0' || parse_setting(*setting, setting->fallback)) << setting->variable;
+    EXPECT_TRUE(*setting->fallback == '\0' || parse_setting(*setting, setting->fallback))
+        << setting->variable;
   }
 }
 
 TEST(Settings, VariablesThatKubernetesSetsAreNoTypos) {
-  const char* environment[] = {"CUTAP_PORT=tcp://x", "CUTAP_SERVICE_HOST=x", "CUTAP_DIR=", "CUTAP_RANKS=1", nullptr};
+  const char* environment[] = {"CUTAP_PORT=tcp://x", "CUTAP_SERVICE_HOST=x", "CUTAP_DIR=", "CUTAP_RANKS=1",
+                               nullptr};
 
   const Settings settings(environment);
 
   ASSERT_EQ(settings.complaints().size(), 1);
-  EXPECT_EQ(settings.complaints()[0], "CUTAP_RANKS is not a setting, so it is ignored; did you mean CUTAP_RANK?");
+  EXPECT_EQ(settings.complaints()[0],
+            "CUTAP_RANKS is not a setting, so it is ignored; did you mean CUTAP_RANK?");
 }
 
 }  // namespace

@@ -1,0 +1,109 @@
+// Links: cutap_agent prometheus-cpp::core Threads::Threads
+// What a hook adds to a driver that does nothing, beside the wrapper that a user would write with
+// prometheus-cpp. bench/hooks.py runs it.
+#include <cudaTypedefs.h>
+#include <cutap/core.h>
+#include <dlfcn.h>
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+
+#include <algorithm>
+#include <barrier>
+#include <chrono>
+#include <cstdio>
+#include <thread>
+#include <vector>
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// The median of nine rounds, in nanoseconds a call, with every thread calling at once.
+template <class Call>
+double time_calls(int threads, int calls, Call call) {
+  std::vector<double> rounds(9);
+  std::barrier together(threads);
+  const auto work = [&](int thread) {
+    for (double& round : rounds) {
+      together.arrive_and_wait();
+      const auto start = Clock::now();
+      for (int i = 0; i < calls; ++i) call(thread, i);
+      together.arrive_and_wait();
+      if (thread == 0) round = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / calls;
+    }
+  };
+  {
+    std::vector<std::jthread> running;
+    for (int thread = 0; thread < threads; ++thread) running.emplace_back(work, thread);
+  }
+  std::sort(rounds.begin(), rounds.end());
+  return rounds[rounds.size() / 2];
+}
+
+template <class Bare, class Wrapped, class Hooked>
+void compare(const char* name, int calls, Bare bare, Wrapped wrapped, Hooked hooked) {
+  for (const int threads : {1, 2}) {
+    const double base = time_calls(threads, calls, bare);
+    const double theirs = time_calls(threads, calls, wrapped) - base;
+    const double ours = time_calls(threads, calls, hooked) - base;
+    std::printf("%-14s %7d %10.1f %10.1f %7.2f %7.2f\n", name, threads, ours, theirs, ours / theirs,
+                threads == 1 ? 0.75 : 0.25);
+  }
+}
+
+}  // namespace
+
+int main() {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  if (driver == nullptr || dlsym(driver, "null_launch_kernel") == nullptr) {
+    std::fputs("this needs the null driver; run scripts/bench hooks\n", stderr);
+    return 2;
+  }
+#define HOOKED(name, version) reinterpret_cast<PFN_##name##_v##version>(dlsym(driver, #name))
+  HOOKED(cuInit, 2000)(0);
+  CUgraphExec graphs[2] = {};
+  for (CUgraphExec& exec : graphs) {
+    CUgraph graph = nullptr;
+    HOOKED(cuGraphCreate, 10000)(&graph, 0);
+    HOOKED(cuGraphInstantiateWithFlags, 11040)(&exec, graph, 0);
+  }
+
+  // Both threads launch the same 32 kernels in turn, and each its own graph.
+  const auto kernels = [](PFN_cuLaunchKernel_v4000 launch) {
+    return [launch](int, int i) {
+      launch(reinterpret_cast<CUfunction>(0x1000 + i % 32 * 0x140L), 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr,
+             nullptr);
+    };
+  };
+  const auto replays = [&](PFN_cuGraphLaunch_v10000 launch) {
+    return [launch, graphs](int thread, int) { launch(graphs[thread], nullptr); };
+  };
+  const auto queries = [](PFN_cuEventQuery_v2000 query) { return [query](int, int) { query(nullptr); }; };
+  const auto bare_kernel =
+      kernels(*static_cast<PFN_cuLaunchKernel_v4000*>(dlsym(driver, "null_launch_kernel")));
+  const auto bare_replay =
+      replays(*static_cast<PFN_cuGraphLaunch_v10000*>(dlsym(driver, "null_graph_launch")));
+  const auto bare_query = queries(*static_cast<PFN_cuEventQuery_v2000*>(dlsym(driver, "null_event_query")));
+
+  prometheus::Counter counter;
+  prometheus::Histogram histogram(
+      prometheus::Histogram::BucketBoundaries{1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10});
+  const auto counted = [&](auto bare) {
+    return [&counter, bare](int thread, int i) {
+      counter.Increment();
+      bare(thread, i);
+    };
+  };
+  const auto timed_replay = [&](int thread, int i) {
+    const auto start = Clock::now();
+    bare_replay(thread, i);
+    histogram.Observe(std::chrono::duration<double>(Clock::now() - start).count());
+  };
+
+  std::printf("Nanoseconds added to a call (cutap %s)\n", cutap_version());
+  std::printf("%-14s %7s %10s %10s %7s %7s\n", "call", "threads", "cutap", "wrapper", "ratio", "limit");
+  compare("kernel launch", 2'000'000, bare_kernel, counted(bare_kernel),
+          kernels(HOOKED(cuLaunchKernel, 4000)));
+  compare("graph launch", 400'000, bare_replay, timed_replay, replays(HOOKED(cuGraphLaunch, 10000)));
+  compare("event query", 2'000'000, bare_query, counted(bare_query), queries(HOOKED(cuEventQuery, 2000)));
+}
