@@ -1,6 +1,6 @@
 """The Inductor observer: sees each CUDA graph decision, and changes none of them nor what is printed.
 
-It leans on PyTorch's internals. When one is missing or misbehaves, every hook becomes a plain pass-through and
+It leans on PyTorch's internals. When one is missing or misbehaves, every hook only passes calls on, and
 cutap_inductor_observer_state says "unsupported".
 """
 

@@ -78,4 +78,4 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else text.encode(errors="backslashreplace")
+    return None if text is None else text.replace("\0", "\\0").encode(errors="backslashreplace")

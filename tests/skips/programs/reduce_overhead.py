@@ -1,0 +1,73 @@
+"""torch.compile(mode="reduce-overhead") on a GPU: healthy, skipped, split and recorded again."""
+
+import json
+
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor import config
+
+config.compile_threads = 1
+library = torch.library.Library("app", "DEF")
+library.define("unsafe(Tensor x) -> Tensor", tags=(torch.Tag.cudagraph_unsafe,))
+library.impl("unsafe", lambda x: x.clone(), "CompositeExplicitAutograd")
+torch.library.register_fake("app::unsafe", torch.empty_like, lib=library)
+graphed = torch.compile(mode="reduce-overhead")
+
+
+@graphed
+def healthy(x):
+    return x * 2 + 1
+
+
+@graphed
+def mutates(x):
+    x.add_(1)  # mutates
+    return x * 2
+
+
+@graphed
+def split(x):
+    y = torch.ops.app.unsafe(x * 2 + 1)  # split
+    return y * 2 + 1
+
+
+@graphed
+def nothing_graphable(x):
+    return torch.ops.app.unsafe(x)  # nothing_graphable
+
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(64, device="cuda"))
+
+    def forward(self, x):
+        return x * self.weight  # weight
+
+
+def ones(size=64):
+    return torch.ones(size, device="cuda")
+
+
+with torch.no_grad():
+    for _ in range(22):  # One warm-up, one recording and 20 replays.
+        assert healthy(ones()).sum().item() == 3 * 64
+    for _ in range(3):
+        assert mutates(ones()).sum().item() == 4 * 64
+    for _ in range(3):
+        assert split(ones()).sum().item() == 7 * 64  # split_call
+    assert nothing_graphable(ones()).sum().item() == 64  # nothing_graphable_call
+
+    model = Scale()
+    step = graphed(model)
+    weights = [ones() * value for value in (1, 2, 3, 4)]
+    for weight in weights * 3:  # Each new address is recorded once; later rounds only replay.
+        model.weight.data = weight
+        for _ in range(2):
+            assert step(ones()).sum().item() == weight.sum().item()
+
+    sized = torch.compile(lambda x: x + 1, mode="reduce-overhead", dynamic=True)
+    for size in range(2, 12):
+        assert sized(ones(size)).sum().item() == 2 * size  # sized_call
+
+print(json.dumps({"torch": torch.__version__, **counters["inductor"]}))
