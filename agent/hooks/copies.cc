@@ -1,0 +1,149 @@
+#include "agent/hooks/copies.h"
+
+#include <algorithm>
+
+#include "agent/cupti_part.h"
+#include "device/cuda/driver.h"
+#include "device/cupti/correlation.h"
+
+namespace cutap::agent {
+namespace {
+
+using copies::Place;
+using copies::Request;
+using copies::Route;
+
+struct CopyEnd {
+  Place place;
+  int device = -1;  // Unless it is known.
+};
+
+CopyEnd locate(CUdeviceptr address) {
+  unsigned type = 0;
+  int device = -1;
+  CUpointer_attribute wanted[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void* answers[] = {&type, &device};
+  // Unlike cuPointerGetAttribute, this succeeds for memory that CUDA does not know, and so logs no error.
+  if (CUTAP_DRIVER(cuPointerGetAttributes)(2, wanted, answers, address) != CUDA_SUCCESS)
+    return {Place::unknown};
+  if (type == 0) return {Place::pageable};
+  return type == CU_MEMORYTYPE_HOST ? CopyEnd{Place::pinned} : CopyEnd{Place::device, device};
+}
+
+CopyEnd locate_host(const void* pointer) {
+  const CopyEnd end = locate(reinterpret_cast<CUdeviceptr>(pointer));
+  return end.place == Place::device ? CopyEnd{Place::unknown} : end;  // Managed memory.
+}
+
+CopyEnd locate(CUmemorytype type, const void* host, CUdeviceptr device) {
+  if (type == CU_MEMORYTYPE_ARRAY) return {Place::device};
+  return type == CU_MEMORYTYPE_HOST ? locate_host(host) : locate(device);
+}
+
+CopyEnd locate(const CUmemcpy3DOperand& operand) {
+  return operand.type == CU_MEMCPY_OPERAND_TYPE_POINTER ? locate(operand.op.ptr.ptr) : CopyEnd{Place::device};
+}
+
+Request request_between(CopyEnd from, CopyEnd to, uint64_t bytes) {
+  const bool from_device = from.place == Place::device, to_device = to.place == Place::device;
+  Route route = from_device ? Route::device_to_host : to_device ? Route::host_to_device : Route::within_host;
+  if (from_device && to_device) {
+    route =
+        from.device >= 0 && to.device >= 0 && from.device != to.device ? Route::peer : Route::within_device;
+  }
+  return {route, device::cupti::host_end(route, from.place, to.place), bytes};
+}
+
+template <class Box>
+Request request_of_box(const Box& box, size_t depth) {
+  return request_between(locate(box.srcMemoryType, box.srcHost, box.srcDevice),
+                         locate(box.dstMemoryType, box.dstHost, box.dstDevice),
+                         box.WidthInBytes * box.Height * depth);
+}
+
+// Passes each copy of a call to `take`.
+template <class Take>
+struct EachCopy {
+  void operator()(const CopyCall::Upload& copy) {
+    take(request_between(locate_host(copy.from), {Place::device}, copy.bytes));
+  }
+  void operator()(const CopyCall::Download& copy) {
+    take(request_between({Place::device}, locate_host(copy.to), copy.bytes));
+  }
+  void operator()(const CopyCall::Linear& copy) {
+    take(request_between(locate(copy.from), locate(copy.to), copy.bytes));
+  }
+  void operator()(const CUDA_MEMCPY2D* plane) { take(request_of_box(*plane, 1)); }
+  void operator()(const CUDA_MEMCPY3D* box) { take(request_of_box(*box, box->Depth)); }
+  void operator()(const CUDA_MEMCPY3D_PEER* box) { take(request_of_box(*box, box->Depth)); }
+  void operator()(const CopyCall::Batch& batch) {
+    for (size_t i = 0; i < batch.count; ++i)
+      (*this)(CopyCall::Linear{batch.to[i], batch.from[i], batch.bytes[i]});
+  }
+  // An extent is in elements: bytes between two pointers, and so counted short where one end is an array.
+  void operator()(const CopyCall::BoxBatch& batch) {
+    for (const CUDA_MEMCPY3D_BATCH_OP& box : std::span(batch.boxes, batch.count)) {
+      take(request_between(locate(box.src), locate(box.dst),
+                           box.extent.width * box.extent.height * box.extent.depth));
+    }
+  }
+  Take take;
+};
+
+bool is_being_captured(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return stream != CU_STREAM_LEGACY && CUTAP_DRIVER(cuStreamIsCapturing)(stream, &status) == CUDA_SUCCESS &&
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+record::Event host_event(Call& call, record::EventKind kind, int64_t start_ns) {
+  const int64_t duration_ns = std::max<int64_t>(record::now_ns() - start_ns, 0);
+  return {.start_ns = start_ns,
+          .duration_ns = duration_ns,
+          .name = call.agent().part<CopiesPart>().call_name(call.name),
+          .tid = call.thread.writer.tid(),
+          .kind = kind};
+}
+
+}  // namespace
+
+void StartCupti::after(CUresult result) {
+  if (result == CUDA_SUCCESS) call.agent().part<CopiesPart>().start_cupti();
+}
+
+void NumberGraph::after(CUresult result) {
+  if (result == CUDA_SUCCESS) call.agent().part<CopiesPart>().on_instantiated(*exec);
+}
+
+CopyCall::CopyCall(Call& call, const Shape& shape, Stream stream)
+    : call_(call), shape_(shape), stream_(stream), start_ns_(record::now_ns()) {}
+
+void CopyCall::after(CUresult result) {
+  record::Event event = host_event(call_, record::EventKind::copy_call, start_ns_);
+  event.correlation = device::cupti::take_correlation();
+  if (result != CUDA_SUCCESS || (stream_ && is_being_captured(call_.stream(*stream_)))) return;
+
+  CopiesPart& part = call_.agent().part<CopiesPart>();
+  const bool batch = std::holds_alternative<Batch>(shape_) || std::holds_alternative<BoxBatch>(shape_);
+  const auto host_ns = static_cast<uint64_t>(event.duration_ns);
+  const auto take = [&](const Request& request) {
+    if (request.bytes == 0) return;
+    event.amount += request.bytes;
+    if (batch) {
+      part.calls().on_request(request);
+    } else if (part.calls().on_copy(request, stream_.has_value(), host_ns)) {
+      part.sites().sample(start_ns_, request.bytes, host_ns);
+    }
+  };
+  std::visit(EachCopy<decltype(take)>{take}, shape_);
+  if (batch) part.calls().on_blocked(BlockingCall::async_copy, host_ns);
+  call_.recorder().emit(event);
+}
+
+void record_wait(Call& call, BlockingCall kind, int64_t start_ns) {
+  const record::Event event = host_event(call, record::EventKind::sync_call, start_ns);
+  call.agent().part<CopiesPart>().calls().on_blocked(kind, static_cast<uint64_t>(event.duration_ns));
+  call.recorder().emit(event);
+}
+
+}  // namespace cutap::agent

@@ -1,0 +1,46 @@
+#include "collectors/copies/host_calls.h"
+
+#include <algorithm>
+
+namespace cutap::copies {
+namespace {
+
+// A tiny copy's call that takes longer is waiting for earlier work, which merging copies would not save.
+constexpr uint64_t kLongestOverheadNs = 20'000;
+
+}  // namespace
+
+HostCalls::HostCalls(record::Recorder& recorder)
+    : recorder_(recorder), habits_(recorder.append(CopyHabitsRow{})) {
+  if (habits_ == nullptr) habits_ = &unrecorded_;
+}
+
+void HostCalls::on_request(const Request& request) {
+  const CopyDirection direction = direction_of(request.route);
+  const CopyMemory memory = memory_of(request.host);
+  recorder_.counter(metric::copy_requests, direction, memory).add();
+  recorder_.counter(metric::copy_requested_bytes, direction, memory).add(request.bytes);
+}
+
+bool HostCalls::on_copy(const Request& request, bool asynchronous, uint64_t host_ns) {
+  on_request(request);
+  on_blocked(asynchronous ? BlockingCall::async_copy : BlockingCall::copy, host_ns);
+  if (request.bytes != 0 && request.bytes <= CopyHabitsRow::kTinyBytes) {
+    record::add(habits_->tiny_count, 1);
+    record::add(habits_->tiny_bytes, request.bytes);
+    record::add(habits_->tiny_host_ns, std::min(host_ns, kLongestOverheadNs));
+  }
+  if (!asynchronous || request.host != Place::pageable) return false;
+  record::add(habits_->pageable_count, 1);
+  record::add(habits_->pageable_bytes, request.bytes);
+  record::add(habits_->pageable_host_ns, host_ns);
+  return true;
+}
+
+void HostCalls::on_blocked(BlockingCall call, uint64_t host_ns) {
+  recorder_.counter(metric::host_blocked, call).add(host_ns);
+}
+
+void HostCalls::set_observed(uint64_t elapsed_ns) { record::store(habits_->observed_ns, elapsed_ns); }
+
+}  // namespace cutap::copies

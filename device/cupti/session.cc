@@ -1,0 +1,322 @@
+#include "device/cupti/session.h"
+
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <ctime>
+#include <limits>
+#include <memory>
+
+#include "device/cuda/driver.h"
+#include "device/cupti/buffers.h"
+#include "device/cupti/calls.h"
+#include "device/cupti/correlation.h"
+#include "device/cupti/decoder.h"
+#include "device/symbols.h"
+
+namespace cutap::device::cupti {
+namespace {
+
+constexpr std::uint64_t kMillisecond = 1'000'000;
+// Room for the error in CUPTI's mapping of device time to the host's clock.
+constexpr std::uint64_t kHorizonMargin = 100 * kMillisecond;
+// A buffer that is out for longer than this no longer holds back the horizon.
+constexpr std::uint64_t kLongestLoan = 10'000 * kMillisecond;
+// An earlier CUPTI can crash when it is refused a buffer.
+constexpr std::uint32_t kFirstVersionThatTakesRefusal = 27;
+
+std::uint64_t realtime_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return static_cast<std::uint64_t>(now.tv_sec) * 1000 * kMillisecond +
+         static_cast<std::uint64_t>(now.tv_nsec);
+}
+
+// Which of the last four million correlation ids belong to copies of ours. Untouched pages cost nothing.
+class OwnIds {
+ public:
+  void set(std::uint32_t id, bool own) {
+    if (contains(id) != own) word(id).fetch_xor(bit(id), std::memory_order_relaxed);
+  }
+  bool contains(std::uint32_t id) { return (word(id).load(std::memory_order_relaxed) & bit(id)) != 0; }
+
+ private:
+  std::atomic<std::uint64_t>& word(std::uint32_t id) { return words_[id / 64 % words_.size()]; }
+  static std::uint64_t bit(std::uint32_t id) { return std::uint64_t{1} << id % 64; }
+
+  std::array<std::atomic<std::uint64_t>, 1 << 16> words_{};
+};
+
+#define CUTAP_CUPTI_FUNCTIONS(X)       \
+  X(cuptiSubscribe)                    \
+  X(cuptiUnsubscribe)                  \
+  X(cuptiEnableCallback)               \
+  X(cuptiGetTimestamp)                 \
+  X(cuptiActivityRegisterCallbacks)    \
+  X(cuptiActivityEnable)               \
+  X(cuptiActivityDisable)              \
+  X(cuptiActivityFlushAll)             \
+  X(cuptiActivityGetNextRecord)        \
+  X(cuptiActivityGetNumDroppedRecords) \
+  X(cuptiGetGraphExecId)
+
+class Session {
+ public:
+  Session(const Library& library, Detail detail, Listener& listener);
+
+  Started subscribe();
+  void flush();
+  void leave();
+  std::uint32_t graph_id(CUgraphExec exec) const;
+  Listener& listener() { return listener_; }
+
+ private:
+  static void on_call(void* session, CUpti_CallbackDomain domain, CUpti_CallbackId call, const void* data);
+  static void on_buffer_wanted(std::uint8_t** buffer, size_t* size, size_t* most_records);
+  static void on_buffer_filled(CUcontext, std::uint32_t, std::uint8_t* buffer, size_t, size_t valid);
+  void deliver(std::span<std::uint8_t> buffer);
+  void count_dropped();
+  void measure_clock();
+
+#define CUTAP_MEMBER(name) decltype(&::name) name = nullptr;
+  CUTAP_CUPTI_FUNCTIONS(CUTAP_MEMBER)
+#undef CUTAP_MEMBER
+  const std::uint32_t version_;
+  const Detail detail_;
+  const std::array<CUpti_ActivityKind, 3> kinds_;
+  Listener& listener_;
+  Buffers buffers_;
+  CUpti_SubscriberHandle subscriber_ = nullptr;
+  std::uint64_t clock_offset_ = 0;  // From CUPTI's clock to CLOCK_REALTIME, modulo 2^64.
+  std::atomic<bool> leaving_ = false;
+};
+
+// CUPTI's buffer callbacks carry no pointer, and its state is the process's. A forked child inherits all
+// this, but may not use it.
+constinit OwnIds own_ids;
+constinit std::atomic<Session*> only_session = nullptr;  // Never freed: a callback may come at any time.
+constinit std::atomic<pid_t> owner_pid = 0;
+constinit std::atomic<bool> holding = false;
+constinit std::atomic<bool> closed = false;  // No new call of ours may begin.
+constinit std::atomic<bool> other_tool_arrived = false;
+constinit std::atomic<int> calls_under_way = 0;
+
+bool in_forked_child() { return owner_pid != 0 && owner_pid != getpid(); }
+
+// Counts a stretch of our CUPTI calls, so that leaving can wait for it. All of this is sequentially
+// consistent: either the caller sees `closed`, or whoever closes sees the count.
+struct UnderWay {
+  UnderWay() { ++calls_under_way; }
+  ~UnderWay() { --calls_under_way; }
+  const OwnCalls own;  // CUPTI calls the driver in turn.
+  UnderWay(const UnderWay&) = delete;
+  UnderWay& operator=(const UnderWay&) = delete;
+};
+
+// Gives up after five seconds: the caller may hold the loader's lock, which CUPTI can need.
+void wait_for_our_calls() {
+  const timespec pause{0, kMillisecond};
+  for (int i = 0; i < 5000 && calls_under_way != 0; ++i) nanosleep(&pause, nullptr);
+}
+
+void close_session(bool handing_over) {
+  if (in_forked_child()) return;
+  closed = true;
+  wait_for_our_calls();
+  {
+    const UnderWay under_way;
+    if (holding.exchange(false)) {
+      only_session.load()->leave();
+      if (handing_over) only_session.load()->listener().on_handed_over();
+    }
+  }
+  wait_for_our_calls();  // Another thread may be the one that leaves.
+}
+
+// A buffer is delivered only once all of its work has ended, so small ones keep a busy process's figures
+// fresh.
+Session::Session(const Library& library, Detail detail, Listener& listener)
+    : version_(library.version),
+      detail_(detail),
+      kinds_{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
+             detail == Detail::kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
+                                       : CUPTI_ACTIVITY_KIND_GRAPH_TRACE},
+      listener_(listener),
+      buffers_(detail == Detail::kernels ? 256 << 10 : 32 << 10,
+               version_ >= kFirstVersionThatTakesRefusal ? (detail == Detail::kernels ? 64 << 20 : 8 << 20)
+                                                         : std::numeric_limits<std::size_t>::max()) {
+#define CUTAP_LOOK_UP(name) name = reinterpret_cast<decltype(name)>(find_symbol(library.handle, #name));
+  CUTAP_CUPTI_FUNCTIONS(CUTAP_LOOK_UP)
+#undef CUTAP_LOOK_UP
+}
+
+Started Session::subscribe() {
+#define CUTAP_REQUIRE(name)                                                \
+  if (name == nullptr && std::string_view(#name) != "cuptiGetGraphExecId") \
+    return {Started::Status::failed, #name, CUPTI_ERROR_API_NOT_IMPLEMENTED};
+  CUTAP_CUPTI_FUNCTIONS(CUTAP_REQUIRE)
+#undef CUTAP_REQUIRE
+
+  CUptiResult result = cuptiSubscribe(&subscriber_, on_call, this);
+  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return {Started::Status::held};
+  if (result != CUPTI_SUCCESS) return {Started::Status::failed, "cuptiSubscribe", result};
+
+  result = cuptiActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled);
+  if (result != CUPTI_SUCCESS) {
+    cuptiUnsubscribe(subscriber_);
+    return {Started::Status::failed, "cuptiActivityRegisterCallbacks", result};
+  }
+  measure_clock();
+  for (const CUpti_ActivityKind kind : kinds_) {
+    result = cuptiActivityEnable(kind);
+    if (result == CUPTI_SUCCESS) continue;
+    leave();
+    return {Started::Status::failed, "cuptiActivityEnable", result};
+  }
+  // An older CUPTI refuses the calls that are newer than itself.
+  for (const auto call : kCopyAndReplayCalls)
+    cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
+  if (detail_ == Detail::kernels) {
+    for (const auto call : kKernelCalls)
+      cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
+  }
+  return {Started::Status::ok};
+}
+
+// CUPTI's clock is CLOCK_REALTIME, except under WSL.
+void Session::measure_clock() {
+  const std::uint64_t before = realtime_ns();
+  std::uint64_t theirs = 0;
+  if (cuptiGetTimestamp(&theirs) != CUPTI_SUCCESS) return;
+  const std::uint64_t after = realtime_ns();
+  if (theirs + kHorizonMargin < before || theirs > after + kHorizonMargin) clock_offset_ = after - theirs;
+}
+
+void Session::flush() {
+  const std::uint64_t now = realtime_ns();
+  if (cuptiActivityFlushAll(0) != CUPTI_SUCCESS) return;
+  count_dropped();
+  const std::uint64_t oldest = buffers_.oldest_loan_ns().value_or(now);
+  listener_.on_flushed(std::clamp(oldest, now - kLongestLoan, now) - kHorizonMargin);
+}
+
+void Session::leave() {
+  leaving_ = true;
+  for (const CUpti_ActivityKind kind : kinds_) cuptiActivityDisable(kind);
+  cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  count_dropped();
+  cuptiUnsubscribe(subscriber_);
+  listener_.on_flushed(std::numeric_limits<std::uint64_t>::max());
+}
+
+void Session::count_dropped() {
+  size_t dropped = 0;
+  if (cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped != 0) {
+    listener_.on_lost(dropped, 0);
+  }
+}
+
+std::uint32_t Session::graph_id(CUgraphExec exec) const {
+  std::uint32_t id = 0;
+  return cuptiGetGraphExecId != nullptr && cuptiGetGraphExecId(exec, &id) == CUPTI_SUCCESS ? id : 0;
+}
+
+void Session::on_call(void* session, CUpti_CallbackDomain domain, CUpti_CallbackId call, const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
+  const auto& details = *static_cast<const CUpti_CallbackData*>(data);
+  const bool entering = details.callbackSite == CUPTI_API_ENTER;
+  if (std::find(std::begin(kKernelCalls), std::end(kKernelCalls), call) == std::end(kKernelCalls)) {
+    if (!entering) return;
+    own_ids.set(details.correlationId, call_in_progress.own && details.correlationId != 0);
+    if (!call_in_progress.own) call_in_progress.correlation = details.correlationId;
+  } else if (details.correlationData != nullptr) {
+    Listener& listener = static_cast<Session*>(session)->listener_;
+    if (entering) {
+      *details.correlationData = listener.on_launch_begin();
+    } else {
+      listener.on_launch_end(*details.correlationData, details.correlationId);
+    }
+  }
+}
+
+void Session::on_buffer_wanted(std::uint8_t** buffer, size_t* size, size_t* most_records) {
+  const std::span<std::uint8_t> lent = only_session.load()->buffers_.lend(realtime_ns());
+  *buffer = lent.data();
+  *size = lent.size();
+  *most_records = 0;  // As many as fit.
+}
+
+void Session::on_buffer_filled(CUcontext, std::uint32_t, std::uint8_t* buffer, size_t, size_t valid) {
+  Session& session = *only_session.load();
+  if (buffer == nullptr) return;
+  session.deliver({buffer, valid});
+  // A forced flush delivers records of work that is still running. Should CUPTI complete them after all, the
+  // memory must still be ours.
+  if (!session.leaving_ && session.buffers_.take_back(buffer)) std::free(buffer);
+}
+
+void Session::deliver(std::span<std::uint8_t> buffer) {
+  Decoder decoder(cuptiActivityGetNextRecord, version_, buffer);
+  std::array<Work, 128> room;
+  for (std::span<Work> batch = decoder.read(room); !batch.empty(); batch = decoder.read(room)) {
+    for (Work& work : batch) {
+      work.own = work.kind == Work::Kind::copy && own_ids.contains(work.correlation);
+      if (work.start_ns == 0 || work.end_ns == 0) continue;
+      work.start_ns += clock_offset_;
+      work.end_ns += clock_offset_;
+    }
+    listener_.on_work(batch);
+  }
+  if (decoder.unreadable() != 0) listener_.on_lost(0, decoder.unreadable());
+}
+
+}  // namespace
+
+bool wanted_by_another_tool() {
+  const char* injection = std::getenv("CUDA_INJECTION64_PATH");
+  return other_tool_arrived || (injection != nullptr && *injection != '\0');
+}
+
+Started start(const Library& library, Detail detail, Listener& listener) {
+  auto session = std::make_unique<Session>(library, detail, listener);
+  pid_t nobody = 0;
+  if (!owner_pid.compare_exchange_strong(nobody, getpid())) return {Started::Status::held};
+  const UnderWay under_way;
+  if (closed || wanted_by_another_tool()) return {Started::Status::held};
+  only_session = session.release();
+  // CUPTI starts a thread, which inherits this mask and so takes none of the application's signals.
+  sigset_t all, mask;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &mask);
+  const Started started = only_session.load()->subscribe();
+  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  holding = started.status == Started::Status::ok;
+  return started;
+}
+
+void flush() {
+  if (in_forked_child()) return;
+  const UnderWay under_way;
+  if (!closed && holding) only_session.load()->flush();
+}
+
+void stop() { close_session(false); }
+
+void make_way() {
+  other_tool_arrived = true;
+  close_session(true);
+}
+
+std::uint32_t graph_id(CUgraphExec exec) {
+  if (!holding || in_forked_child()) return 0;
+  const UnderWay under_way;
+  return closed ? 0 : only_session.load()->graph_id(exec);
+}
+
+}  // namespace cutap::device::cupti

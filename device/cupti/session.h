@@ -1,0 +1,63 @@
+// Our use of CUPTI, from subscribing until another tool wants it or the process exits.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "device/cupti/library.h"
+#include "device/cupti/work.h"
+
+struct CUgraphExec_st;
+
+namespace cutap::device::cupti {
+
+enum class Detail {
+  copies,   ///< A record per copy and per replay.
+  kernels,  ///< A record per copy, kernel and graph node.
+};
+
+/// Called on any thread, CUPTI's own too. It must outlive the process's last CUDA call.
+class Listener {
+ public:
+  virtual void on_work(std::span<const Work> work) noexcept = 0;
+  virtual void on_lost(std::uint64_t dropped, std::uint64_t unreadable) noexcept = 0;
+  /// On the launching thread, around each kernel launch of the application's, at Detail::kernels only.
+  virtual std::uint64_t on_launch_begin() noexcept = 0;
+  virtual void on_launch_end(std::uint64_t begun, std::uint32_t correlation) noexcept = 0;
+  /// All work that starts before `horizon_ns` has been delivered, as far as can be known.
+  virtual void on_flushed(std::uint64_t horizon_ns) noexcept = 0;
+  /// Another tool has CUPTI from now on.
+  virtual void on_handed_over() noexcept = 0;
+
+ protected:
+  ~Listener() = default;
+};
+
+struct Started {
+  enum class Status { ok, held, failed };
+  Status status;
+  const char* call = nullptr;  ///< The one that failed, and its CUptiResult.
+  int result = 0;
+};
+
+/// Whether another tool has used CUPTI in this process, or CUDA_INJECTION64_PATH names one.
+bool wanted_by_another_tool();
+
+/// At most once per process. Unless it succeeds, CUPTI is left as it was found.
+Started start(const Library& library, Detail detail, Listener& listener);
+
+/// Delivers the work that has finished. Waits for no device. Does nothing unless we hold CUPTI.
+void flush();
+
+/// Delivers all records, finished or not, and leaves CUPTI for good. Call it before CUPTI's own exit handlers
+/// run.
+void stop();
+
+/// Call before any other tool's CUPTI call that would disturb ours, or that ours would disturb. On return we
+/// have disabled, flushed and unsubscribed, and start() will refuse.
+void make_way();
+
+/// Work::graph for the replays of `exec`; 0 unless we hold CUPTI 12.3 or later.
+std::uint32_t graph_id(CUgraphExec_st* exec);
+
+}  // namespace cutap::device::cupti
