@@ -50,7 +50,7 @@ def check_metrics(scrape):
 class Prometheus:
     """Scrapes `targets` (each "127.0.0.1:PORT") four times a second for the length of a `with` block."""
 
-    def __init__(self, folder, targets, rule_files=()):
+    def __init__(self, folder, targets, rule_files=(), flags=()):
         self._folder = Path(folder) / "prometheus"
         self._log = self._folder / "log"
         self._config = {
@@ -58,6 +58,7 @@ class Prometheus:
             "rule_files": [str(path) for path in rule_files],
             "scrape_configs": [{"job_name": "cutap", "static_configs": [{"targets": list(targets)}]}],
         }
+        self._flags = flags
         self._http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def __enter__(self):
@@ -68,6 +69,7 @@ class Prometheus:
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=data",
             "--web.listen-address=127.0.0.1:0",
+            *self._flags,
         ]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
@@ -93,6 +95,11 @@ class Prometheus:
         if data["resultType"] == "scalar":
             return [Series({}, float(data["result"][1]))]
         return [Series(row["metric"], float(row["value"][1])) for row in data["result"]]
+
+    def get(self, path):
+        """The body of one of the server's pages."""
+        with self._http.open(f"http://{self.address}{path}", timeout=DEADLINE_SECONDS) as reply:
+            return reply.read().decode()
 
     def value(self, expression):
         """The value of a query that must give exactly one series."""

@@ -1,0 +1,122 @@
+# The `process` label is never reused, so a counter never resets. `X - (<X ten minutes ago> or 0 * X)` is its
+# growth; unlike increase(), it sees the first event of a series that is born at 1. The earlier value comes from
+# last_over_time, so that a few missed scrapes do not make old events look new.
+#
+# The runbook links work where Prometheus runs with --web.user-assets=<the dashboards folder>, as in compose.yml.
+groups:
+  - name: cutap
+    rules:
+      # Of processes that are busy, and past ten minutes of warm-up for the whole window.
+      - record: process:cutap_graph_coverage:ratio_rate5m
+        expr: >
+          sum without (mode) (rate(cutap_kernel_launches_total{mode="graph"}[5m]))
+          / (sum without (mode) (rate(cutap_kernel_launches_total[5m])) > 10)
+          unless on (host, process) time() - cutap_process_start_time_seconds < 15 * 60
+
+      # The usual value is the workload's and rank's, so a restart or a new version is compared with the old.
+      - alert: CutapGraphCoverageFell
+        expr: >
+          process:cutap_graph_coverage:ratio_rate5m < on (workload, rank) group_left ()
+          max by (workload, rank) (quantile_over_time(0.5, process:cutap_graph_coverage:ratio_rate5m[6h] offset 20m)) - 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} now runs only {{ $value | humanizePercentage }} of its kernels on graphs."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapgraphcoveragefell"
+
+      - alert: CutapCaptureFailed
+        expr: >
+          cutap_graph_capture_failures_total
+          - (last_over_time(cutap_graph_capture_failures_total[10m] offset 10m) or 0 * cutap_graph_capture_failures_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.call }} ({{ $labels.reason }}) broke a capture of {{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }}."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapcapturefailed"
+
+      - alert: CutapCapturingNeverSettles
+        expr: increase(cutap_graph_late_captures_total[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} keeps capturing graphs long after warm-up."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapcapturingneversettles"
+
+      # Anything after warm-up; in warm-up, only a skip for a reason that the workload has not had in the last day.
+      - alert: CutapNewSkip
+        expr: >
+          (
+            cutap_graph_skips_total - (last_over_time(cutap_graph_skips_total[10m] offset 10m) or 0 * cutap_graph_skips_total) > 0
+            unless on (host, process) time() - cutap_process_start_time_seconds < 25 * 60
+          ) or (
+            cutap_graph_skips_total{kind="skip"} > 0
+            unless on (workload, reason) last_over_time(cutap_graph_skips_total{kind="skip"}[1d] offset 10m) > 0
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} has a new {{ $labels.kind }}: {{ $labels.reason }}."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapnewskip"
+
+      - alert: CutapNonFiniteActivations
+        expr: >
+          count without (tap) (
+            cutap_activation_nonfinite_total
+            - (last_over_time(cutap_activation_nonfinite_total[10m] offset 10m) or 0 * cutap_activation_nonfinite_total) > 0
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} has NaN or Inf at {{ $value }} of its taps."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapnonfiniteactivations"
+
+      # Loading weights ends sooner than this, and reading a few scalars stays below it. The first count needs no
+      # CUPTI; only the second can see into graphs.
+      - alert: CutapPageableCopies
+        expr: >
+          sum without (direction, memory) (rate(cutap_copy_requested_bytes_total{memory="pageable"}[5m])) > 10e6
+          or sum without (direction, memory, origin, UUID) (rate(cutap_copy_bytes_total{memory="pageable", origin="app"}[5m])) > 10e6
+        for: 20m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} copies {{ $value | humanize }}B/s through pageable memory."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutappageablecopies"
+
+      - alert: CutapCapturesDropped
+        expr: >
+          cutap_activation_drops_total
+          - (last_over_time(cutap_activation_drops_total[10m] offset 10m) or 0 * cutap_activation_drops_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} drops activation captures: {{ $labels.reason }}."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapcapturesdropped"
+
+      # A few bad timestamps and late records are normal.
+      - alert: CutapRecordsDropped
+        expr: >
+          (
+            cutap_cupti_records_lost_total{reason=~"dropped|unreadable"}
+            - (last_over_time(cutap_cupti_records_lost_total[10m] offset 10m) or 0 * cutap_cupti_records_lost_total) > 0
+          ) or (
+            cutap_record_overflows_total
+            - (last_over_time(cutap_record_overflows_total[10m] offset 10m) or 0 * cutap_record_overflows_total) > 0
+          ) or (
+            cutap_internal_errors_total
+            - (last_over_time(cutap_internal_errors_total[10m] offset 10m) or 0 * cutap_internal_errors_total) > 0
+          ) or cutap_records{state="damaged"} > 0
+        labels: {severity: info}
+        annotations:
+          summary: "cutap on {{ or $labels.host $labels.instance }} lost observations ({{ or $labels.reason $labels.table $labels.state `internal error` }})."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutaprecordsdropped"
+
+      - alert: CutapProcessEndedWithoutShutdown
+        expr: cutap_process_unclean_exit == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} crashed or was killed."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutapprocessendedwithoutshutdown"
+
+      - alert: CutapHooksBypassed
+        expr: cutap_hooks_state{state="bypassed"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} rank {{ $labels.rank }} on {{ $labels.host }} uses CUDA, but cutap sees none of its calls."
+          runbook_url: "{{ $externalURL }}/user/runbook.md#cutaphooksbypassed"

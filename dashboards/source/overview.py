@@ -1,0 +1,188 @@
+"""Is anything wrong, and on which rank?"""
+
+from panels import assemble, chart, number, ranking
+from queries import MOST_ROWS, RANK, coverage, events, named, rate, select, spread, total, worst
+
+_unclean = f"max_over_time({select('cutap_process_unclean_exit')}[$__range])"
+_observing_pytorch = select("cutap_inductor_observer_state", 'state="on"')
+_nonfinite = events("cutap_activation_nonfinite_total", by=f"{RANK}, tap")
+_problems = {
+    "ended without shutting down": total(_unclean, RANK),
+    "capture failed": events("cutap_graph_captures_total", 'result="failed"', RANK),
+    "work left out of a graph": events("cutap_graph_uncaptured_work_total", by=RANK),
+    "graph skipped": events("cutap_graph_skips_total", 'kind="skip"', RANK),
+    "taps with NaN or Inf": f"count by ({RANK}) ({_nonfinite} > 0)",
+    "activation capture dropped": events("cutap_activation_drops_total", by=RANK),
+}
+_losses = {
+    "device records": events("cutap_cupti_records_lost_total"),
+    "table rows": events("cutap_record_overflows_total"),
+    "internal errors": events("cutap_internal_errors_total"),
+    "damaged record files": 'sum(cutap_records{state="damaged"})',
+}
+_sources = {
+    "driver hooks": total(select("cutap_hooks_state"), "state"),
+    "CUPTI": total(select("cutap_cupti_state"), "state"),
+    "activation health": total(select("cutap_activation_health_state"), "state"),
+    "PyTorch observer": total(select("cutap_inductor_observer_state"), "state"),
+}
+
+# Only series that CUPTI timed carry a UUID.
+_timed = " or ".join(select(f"cutap_{what}_duration_seconds_count") for what in ("graph_replay", "copy"))
+_gpus = f"group by ({RANK}, UUID) ({_timed})"
+_busy = "max by (UUID) (DCGM_FI_DEV_GPU_UTIL) / 100"
+_least_busy = f"bottomk({MOST_ROWS}, {_gpus} * on (UUID) group_left () ({_busy}))"
+_replaying = "cutap_graph_replay_duration_seconds_sum"
+_NEEDS = " Needs dcgm-exporter in the same Prometheus, and CUPTI."
+
+
+def _pcie(counter: str) -> str:
+    return f"sum(max by (UUID) ({counter}) and on (UUID) {_gpus})"
+
+
+_health = [
+    number(
+        "How many processes run?",
+        total(select("cutap_process_up")),
+        shows="Live processes under the agent.",
+        action="If some are missing, run `cutap doctor` on their host, and check that Prometheus scrapes it.",
+    ),
+    number(
+        "Did any crash?",
+        total(_unclean),
+        shows="Processes that ended without shutting down, in the time range.",
+        action="Run `cutap report` on the host: the record outlives the process.",
+        alarm="red",
+    ),
+    number(
+        "How much runs on graphs?",
+        coverage(),
+        unit="percentunit",
+        shows="The share of kernels that graph replays run.",
+        action="If it is lower than you expect, open *Graphs and skips*.",
+    ),
+    number(
+        "Did a capture fail?",
+        events("cutap_graph_captures_total", 'result="failed"'),
+        shows="Failed stream captures in the time range.",
+        action="`cutap report` names the offending call, its thread and its stack.",
+        alarm="red",
+    ),
+    number(
+        "Was a graph skipped?",
+        # The counter has no series until the first skip.
+        events("cutap_graph_skips_total", 'kind="skip"') + f" or 0 * sum({_observing_pytorch} == 1)",
+        shows="Times that PyTorch or a graph runner chose to run eagerly, in the time range.",
+        action="`cutap report` gives each skip's source line and fix.",
+        alarm="orange",
+    ),
+    number(
+        "Any NaN or Inf?",
+        events("cutap_activation_nonfinite_total"),
+        shows="Non-finite elements at all taps, in the time range.",
+        action="`cutap report` names the first tap and step that had one.",
+        alarm="red",
+    ),
+]
+
+_where = [
+    ranking(
+        "Which ranks have a problem?",
+        # Each kind has its own places, so that a frequent problem cannot hide a rare one.
+        {"count": f"topk by (problem) (5, ({named('problem', _problems)}) > 0)"},
+        shows="For each kind of problem in the time range, the five ranks that had most of it.",
+        action="Pick the host and rank above and open the other dashboards, or run "
+        "`cutap report` on that host.",
+    ),
+    ranking(
+        "Which ranks run least on graphs?",
+        {"coverage": f"bottomk({MOST_ROWS}, {coverage(RANK)})"},
+        unit="percentunit",
+        lowest_first=True,
+        shows="The share of kernels that graph replays run, lowest first. Idle ranks are left out.",
+        action="One rank that falls back to eager holds back the whole job. Run `cutap report` on its host.",
+    ),
+    chart(
+        "Did coverage fall?",
+        spread(coverage(RANK)),
+        unit="percentunit",
+        shows="The share of kernels that graph replays run.",
+        action="Look in *Graphs and skips* for a skip or a failed capture at the time of the fall.",
+    ),
+    chart(
+        "Do the ranks keep pace?",
+        spread(rate("cutap_kernel_launches_total", by=RANK)),
+        unit="ops",
+        shows="Kernels run each second, eager and replayed.",
+        action="A lowest line at zero is a rank that hangs or idles. "
+        "`cutap trace` on its host shows its last calls.",
+    ),
+]
+
+_dcgm = [
+    chart(
+        "Is the GPUs' busy time spent in graphs?",
+        {
+            "busy (DCGM)": f"avg({_busy} and on (UUID) {_gpus})",
+            "replaying graphs": f"sum({rate(_replaying, by='UUID')}) / count(group by (UUID) ({_gpus}))",
+        },
+        unit="percentunit",
+        shows="The share of time, averaged over the GPUs that the chosen ranks use." + _NEEDS,
+        action="A gap between the lines is eager work. If both are low, the host holds the GPUs back.",
+    ),
+    ranking(
+        "Which GPUs are least busy?",
+        {
+            "busy (DCGM)": _least_busy,
+            "replaying graphs": f"{rate(_replaying, by=f'{RANK}, UUID')} and {_least_busy}",
+            "copying": f"{rate('cutap_copy_duration_seconds_sum', by=f'{RANK}, UUID')} and {_least_busy}",
+        },
+        unit="percentunit",
+        lowest_first=True,
+        shows="Each GPU's share of time, with the rank that uses it." + _NEEDS,
+        action="Idle and not replaying: check that rank's coverage. "
+        "Idle and copying: see *Copies and activations*.",
+    ),
+    chart(
+        "Do our copies explain the PCIe traffic?",
+        {
+            "into the GPUs (DCGM)": _pcie("DCGM_FI_PROF_PCIE_RX_BYTES"),
+            "host-to-device copies": rate("cutap_copy_bytes_total", 'direction="h2d"'),
+            "out of the GPUs (DCGM)": _pcie("DCGM_FI_PROF_PCIE_TX_BYTES"),
+            "device-to-host copies": rate("cutap_copy_bytes_total", 'direction="d2h"'),
+        },
+        unit="Bps",
+        shows="Bytes a second, summed over the GPUs. DCGM's lines need its profiling counters." + _NEEDS,
+        action="For traffic that no copy explains, look at NCCL, mapped or managed "
+        "memory, and other processes.",
+    ).span(24),
+]
+
+_cutap = [
+    ranking(
+        "What can cutap see?",
+        {"processes": worst(named("source", _sources))},
+        shows="Processes by the state of each source. The metrics of a source that is not "
+        "on or active are absent.",
+        action="`cutap doctor` and `cutap report` give the remedy. "
+        "`handed_over` is normal after a profiler ran.",
+    ),
+    ranking(
+        "Did cutap lose anything?",
+        {"lost": named("what", _losses)},
+        shows="Observations lost in the time range. Damaged record files are counted now, on all hosts.",
+        action="Some figures are lower than the truth. The runbook's CutapRecordsDropped entry says which.",
+    ),
+]
+
+DASHBOARD = assemble(
+    "cutap-overview",
+    "cutap / Overview",
+    "Is anything wrong, and on which rank?",
+    {
+        "Is anything wrong?": _health,
+        "On which rank?": _where,
+        "Beside dcgm-exporter": _dcgm,
+        "cutap itself": _cutap,
+    },
+)

@@ -1,0 +1,218 @@
+# For `promtool test rules`. Each series has a sample a minute, and time() is 0 at the first.
+rule_files: [../../dashboards/prometheus/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  # A healthy server: it loads weights from pageable memory for twelve minutes while running eagerly, compiles with
+  # partitions, re-records, captures until minute 22, and then replays. After two hours it idles, and exits.
+  - name: a normal warm-up and life raise nothing
+    interval: 1m
+    input_series:
+      - series: 'cutap_process_start_time_seconds{workload="w", rank="0", host="h", process="1"}'
+        values: 0x180
+      - series: 'cutap_process_unclean_exit{workload="w", rank="0", host="h", process="1"}'
+        values: 0x180
+      - series: 'cutap_hooks_state{workload="w", rank="0", host="h", process="1", state="bypassed"}'
+        values: 0x180
+      - series: 'cutap_kernel_launches_total{workload="w", rank="0", host="h", process="1", mode="eager"}'
+        values: 0+60000x22 1326000+6000x97 1908010+10x59
+      - series: 'cutap_kernel_launches_total{workload="w", rank="0", host="h", process="1", mode="graph"}'
+        values: 0x22 600000+600000x97 58800000x59
+      - series: 'cutap_graph_late_captures_total{workload="w", rank="0", host="h", process="1"}'
+        values: 0x5 10+10x16 170x157
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="1", kind="partition", reason="cpu_op"}'
+        values: _x12 1 8 32x165
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="1", kind="rerecord", reason="liveness_changed"}'
+        values: _x13 1 2x165
+      - series: 'cutap_copy_requested_bytes_total{workload="w", rank="0", host="h", process="1", direction="h2d", memory="pageable"}'
+        values: 0+1e10x12 1.2e11+1e6x167
+      - series: 'cutap_copy_requested_bytes_total{workload="w", rank="0", host="h", process="1", direction="h2d", memory="pinned"}'
+        values: 0+1e11x180
+      - series: 'cutap_copy_bytes_total{workload="w", rank="0", host="h", process="1", direction="d2h", memory="pageable", origin="cutap"}'
+        values: 0+1e10x180
+      - series: 'cutap_activation_nonfinite_total{workload="w", rank="0", host="h", process="1", tap="mlp"}'
+        values: _x12 0x168
+      - series: 'cutap_activation_drops_total{workload="w", rank="0", host="h", process="1", reason="pool_full"}'
+        values: 0x180
+      - series: 'cutap_cupti_records_lost_total{workload="w", rank="0", host="h", process="1", reason="bad_timestamp"}'
+        values: 0+1x180
+      - series: 'cutap_record_overflows_total{workload="w", rank="0", host="h", process="1", table="graphs"}'
+        values: 0x180
+      - series: 'cutap_records{instance="i", state="damaged"}'
+        values: 0x180
+    promql_expr_test:
+      - expr: &ever 'group by (alertname) (count_over_time(ALERTS{alertstate="firing"}[1d]))'
+        eval_time: 3h
+        exp_samples: []
+
+  - name: coverage falls in a running process
+    interval: 1m
+    input_series:
+      - series: 'cutap_kernel_launches_total{workload="w", rank="3", host="h", process="1", mode="eager"}'
+        values: 0+6000x60 420000+60000x60
+      - series: 'cutap_kernel_launches_total{workload="w", rank="3", host="h", process="1", mode="graph"}'
+        values: 0+54000x60 3255000+15000x60
+    promql_expr_test:
+      - {expr: *ever, eval_time: 65m, exp_samples: []}
+    alert_rule_test:
+      - alertname: CutapGraphCoverageFell
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {workload: w, rank: "3", host: h, process: "1", severity: warning}
+            exp_annotations:
+              summary: w rank 3 on h now runs only 20% of its kernels on graphs.
+              runbook_url: /user/runbook.md#cutapgraphcoveragefell
+
+  - name: of two restarts on another host, only the one that never gets back on graphs alerts
+    interval: 1m
+    input_series:
+      - series: 'cutap_kernel_launches_total{workload="lost", rank="0", host="old", process="1", mode="eager"}'
+        values: &old_eager 0+6000x60 stale
+      - series: 'cutap_kernel_launches_total{workload="lost", rank="0", host="old", process="1", mode="graph"}'
+        values: &old_graph 0+54000x60 stale
+      - series: 'cutap_process_start_time_seconds{workload="lost", rank="0", host="new", process="2"}'
+        values: _x61 3660x60
+      - series: 'cutap_kernel_launches_total{workload="lost", rank="0", host="new", process="2", mode="eager"}'
+        values: _x61 0+60000x60
+      - series: 'cutap_kernel_launches_total{workload="lost", rank="0", host="new", process="2", mode="graph"}'
+        values: _x61 0x60
+      - series: 'cutap_kernel_launches_total{workload="fine", rank="0", host="old", process="3", mode="eager"}'
+        values: *old_eager
+      - series: 'cutap_kernel_launches_total{workload="fine", rank="0", host="old", process="3", mode="graph"}'
+        values: *old_graph
+      - series: 'cutap_process_start_time_seconds{workload="fine", rank="0", host="new", process="4"}'
+        values: _x61 3660x60
+      - series: 'cutap_kernel_launches_total{workload="fine", rank="0", host="new", process="4", mode="eager"}'
+        values: _x61 0+60000x18 1086000+6000x41
+      - series: 'cutap_kernel_launches_total{workload="fine", rank="0", host="new", process="4", mode="graph"}'
+        values: _x61 0x18 54000+54000x41
+    promql_expr_test:
+      - expr: 'group by (alertname, workload) (count_over_time(ALERTS{alertstate="firing"}[1d]))'
+        eval_time: 2h
+        exp_samples: [{labels: '{alertname="CutapGraphCoverageFell", workload="lost"}', value: 1}]
+
+  - name: counters that are first scraped at 1 alert at once, then clear, and stay clear after missed scrapes
+    interval: 1m
+    input_series:
+      - series: 'cutap_graph_capture_failures_total{workload="w", rank="0", host="h", process="1", reason="event_query", call="cuEventQuery"}'
+        values: &born_at_one _x5 1x20 stale _x4 1x30
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="1", kind="skip", reason="cpu_op"}'
+        values: *born_at_one
+      - series: 'cutap_process_start_time_seconds{workload="w", rank="0", host="h", process="1"}'
+        values: _x5 290x20 stale _x4 290x30
+      - series: 'cutap_activation_nonfinite_total{workload="w", rank="0", host="h", process="1", tap="a"}'
+        values: *born_at_one
+      - series: 'cutap_activation_nonfinite_total{workload="w", rank="0", host="h", process="1", tap="b"}'
+        values: *born_at_one
+      - series: 'cutap_activation_drops_total{workload="w", rank="0", host="h", process="1", reason="pool_full"}'
+        values: *born_at_one
+      - series: 'cutap_cupti_records_lost_total{workload="w", rank="0", host="h", process="1", reason="dropped"}'
+        values: *born_at_one
+      - series: 'cutap_record_overflows_total{workload="w", rank="0", host="h", process="1", table="graphs"}'
+        values: *born_at_one
+      - series: 'cutap_internal_errors_total{workload="w", rank="0", host="h", process="1"}'
+        values: *born_at_one
+    promql_expr_test:
+      - expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="CutapCaptureFailed"}', value: 1}
+          - {labels: '{alertname="CutapNewSkip"}', value: 1}
+          - {labels: '{alertname="CutapNonFiniteActivations"}', value: 1}
+          - {labels: '{alertname="CutapCapturesDropped"}', value: 1}
+          - {labels: '{alertname="CutapRecordsDropped"}', value: 3}
+      - {expr: 'count_over_time(ALERTS[44m])', eval_time: 1h, exp_samples: []}
+    alert_rule_test:
+      - alertname: CutapNonFiniteActivations
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {workload: w, rank: "0", host: h, process: "1", severity: critical}
+            exp_annotations:
+              summary: w rank 0 on h has NaN or Inf at 2 of its taps.
+              runbook_url: /user/runbook.md#cutapnonfiniteactivations
+
+  - name: counters that grow later alert again
+    interval: 1m
+    input_series:
+      - series: 'cutap_process_start_time_seconds{workload="w", rank="0", host="h", process="1"}'
+        values: 0x60
+      - series: 'cutap_graph_capture_failures_total{workload="w", rank="0", host="h", process="1", reason="free", call="cuMemFree"}'
+        values: &grows 1x39 2x20
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="1", kind="rerecord", reason="static_input_moved"}'
+        values: *grows
+      - series: 'cutap_activation_nonfinite_total{workload="w", rank="0", host="h", process="1", tap="a"}'
+        values: *grows
+      - series: 'cutap_activation_drops_total{workload="w", rank="0", host="h", process="1", reason="pool_full"}'
+        values: *grows
+    promql_expr_test:
+      - {expr: *firing, eval_time: 39m, exp_samples: []}
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="CutapCaptureFailed"}', value: 1}
+          - {labels: '{alertname="CutapNewSkip"}', value: 1}
+          - {labels: '{alertname="CutapNonFiniteActivations"}', value: 1}
+          - {labels: '{alertname="CutapCapturesDropped"}', value: 1}
+
+  - name: after a restart, a skip that the workload always had is not new, and another is
+    interval: 1m
+    input_series:
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="1", kind="skip", reason="cpu_op"}'
+        values: 1x30 stale
+      - series: 'cutap_process_start_time_seconds{workload="w", rank="0", host="h", process="2"}'
+        values: _x60 3600x60
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="2", kind="skip", reason="cpu_op"}'
+        values: _x62 1x58
+      - series: 'cutap_graph_skips_total{workload="w", rank="0", host="h", process="2", kind="skip", reason="mutated_inputs"}'
+        values: _x62 1x58
+    promql_expr_test:
+      - expr: 'group by (alertname, reason) (count_over_time(ALERTS{process="2"}[1d]))'
+        eval_time: 2h
+        exp_samples: [{labels: '{alertname="CutapNewSkip", reason="mutated_inputs"}', value: 1}]
+
+  - name: faults that go on
+    interval: 1m
+    input_series:
+      - series: 'cutap_graph_late_captures_total{workload="w", rank="0", host="h", process="1"}'
+        values: 0x5 1+1x60
+      - series: 'cutap_copy_requested_bytes_total{workload="w", rank="0", host="h", process="1", direction="h2d", memory="pageable"}'
+        values: &pageable 0+6e9x60
+      - series: 'cutap_copy_bytes_total{workload="w", rank="0", host="h", process="1", direction="h2d", memory="pageable", origin="app", UUID="GPU-1"}'
+        values: *pageable
+      - series: 'cutap_copy_requested_bytes_total{workload="w", rank="1", host="h", process="no-cupti", direction="h2d", memory="pageable"}'
+        values: *pageable
+      - series: 'cutap_copy_bytes_total{workload="w", rank="2", host="h", process="in-graphs", direction="d2h", memory="pageable", origin="app", UUID="GPU-3"}'
+        values: *pageable
+      - series: 'cutap_hooks_state{workload="w", rank="3", host="h", process="4", state="bypassed"}'
+        values: 1x60
+      - series: 'cutap_records{instance="h:19400", state="damaged"}'
+        values: 1x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="CutapCapturingNeverSettles"}', value: 1}
+          - {labels: '{alertname="CutapPageableCopies"}', value: 3}
+          - {labels: '{alertname="CutapHooksBypassed"}', value: 1}
+          - {labels: '{alertname="CutapRecordsDropped"}', value: 1}
+    alert_rule_test:
+      - alertname: CutapRecordsDropped
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: "h:19400", state: damaged, severity: info}
+            exp_annotations:
+              summary: cutap on h:19400 lost observations (damaged).
+              runbook_url: /user/runbook.md#cutaprecordsdropped
+
+  - name: a process that is killed, even before its first scrape
+    interval: 1m
+    input_series:
+      - series: 'cutap_process_unclean_exit{workload="w", rank="0", host="h", process="1"}'
+        values: 0x9 1x4 stale
+      - series: 'cutap_process_unclean_exit{workload="w", rank="1", host="h", process="2"}'
+        values: _x10 1x4 stale
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="CutapProcessEndedWithoutShutdown"}', value: 2}]
+      - {expr: *firing, eval_time: 16m, exp_samples: []}
