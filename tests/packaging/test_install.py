@@ -33,7 +33,9 @@ def build_with_pkg_config(prefix, folder):
         packages = ["cutap-prometheus", "prometheus-cpp-pull"] if source.stem == "exposer" else ["cutap"]
         flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", *packages, env=environment))
         compiler = "cc" if source.suffix == ".c" else "c++"
-        output_of(compiler, source, "-o", folder / source.stem, f"-Wl,--as-needed,-rpath,{prefix}/lib", *flags)
+        output_of(
+            compiler, source, "-o", folder / source.stem, f"-Wl,--as-needed,-rpath,{prefix}/lib", *flags
+        )
 
 
 @pytest.fixture(scope="module", params=[build_with_cmake, build_with_pkg_config])
@@ -65,7 +67,9 @@ def test_linking_loads_the_agent_even_if_nothing_calls_it(runs, prefix, consumer
 
 def test_an_applications_exposer_serves_our_metrics_beside_its_own(runs, prefix, consumers):
     run_outside_the_checkout(runs, prefix, consumers / "skip")
-    application = runs.start(consumers / "exposer", preload=False, driver=False, env={"LD_LIBRARY_PATH": None})
+    application = runs.start(
+        consumers / "exposer", preload=False, driver=False, env={"LD_LIBRARY_PATH": None}
+    )
     address = f"http://127.0.0.1:{int(application.stdout.readline())}/metrics"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
         metrics = Metrics(reply.read().decode())

@@ -64,7 +64,9 @@ def test_the_wheel_runs_the_demo(runs, prefix):
 
 def test_the_wheels_command_loads_its_own_libraries(runs, prefix):
     [command] = prefix.glob("lib/*/site-packages/cutap/bin/cutap")
-    loaded = dict(re.findall(r"(\S+) => (\S+)", run_outside_the_checkout(runs, prefix, "ldd", command).stdout))
+    loaded = dict(
+        re.findall(r"(\S+) => (\S+)", run_outside_the_checkout(runs, prefix, "ldd", command).stdout)
+    )
     bundled = {name for name, path in loaded.items() if Path(path).is_relative_to(prefix)}
 
     assert loaded.keys() - bundled <= SYSTEM_LIBRARIES

@@ -8,7 +8,12 @@
 
 int main() {
   const auto registry = std::make_shared<prometheus::Registry>();
-  prometheus::BuildCounter().Name("app_requests_total").Help("Requests.").Register(*registry).Add({}).Increment(3);
+  prometheus::BuildCounter()
+      .Name("app_requests_total")
+      .Help("Requests.")
+      .Register(*registry)
+      .Add({})
+      .Increment(3);
   const auto records = cutap::make_collectable();
 
   prometheus::Exposer exposer("127.0.0.1:0");

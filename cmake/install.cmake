@@ -1,0 +1,42 @@
+# The installed tree. The command finds the other files relative to itself, so the layout is fixed and the tree
+# can be moved. Components:
+#   runtime       the command, the agent, the simulator, the demo and the dashboards
+#   development   headers, the Prometheus Collectable, the CMake package and the pkg-config files
+#   bundle        the shared libraries that the command needs; only on request
+option(CUTAP_BUNDLE "Install the command's shared libraries with it, for machines that lack them" OFF)
+include(CMakePackageConfigHelpers)
+
+# An RPATH, unlike a RUNPATH, also serves the libraries that the bundled libraries need.
+target_link_options(cutap PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(cutap PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/cutap/deps")
+set_target_properties(cutap_agent PROPERTIES EXPORT_NAME cutap)
+set_target_properties(cutap_prometheus PROPERTIES EXPORT_NAME prometheus)
+
+install(TARGETS cutap DESTINATION bin COMPONENT runtime)
+install(TARGETS cutap_agent EXPORT cutap DESTINATION lib COMPONENT runtime INCLUDES DESTINATION include)
+if(TARGET cutap_demo)
+  set_target_properties(cutap_demo PROPERTIES INSTALL_RPATH "$ORIGIN/..")
+  install(TARGETS cutap_demo DESTINATION lib/cutap COMPONENT runtime)
+endif()
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/cutap/simulator DESTINATION lib/cutap COMPONENT runtime)
+install(DIRECTORY dashboards DESTINATION share/cutap COMPONENT runtime PATTERN source EXCLUDE)
+install(FILES LICENSE DESTINATION share/cutap COMPONENT runtime)
+# The build tree has the same layout.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/cutap)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/dashboards ${PROJECT_BINARY_DIR}/share/cutap/dashboards SYMBOLIC)
+
+install(TARGETS cutap_prometheus EXPORT cutap DESTINATION lib COMPONENT development INCLUDES DESTINATION include)
+install(DIRECTORY agent/include/ exporters/prometheus/include/ DESTINATION include COMPONENT development)
+install(EXPORT cutap NAMESPACE cutap:: FILE cutap-targets.cmake DESTINATION lib/cmake/cutap COMPONENT development)
+write_basic_package_version_file(cutap-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/install/cutap-config.cmake ${PROJECT_BINARY_DIR}/cutap-config-version.cmake
+        DESTINATION lib/cmake/cutap COMPONENT development)
+foreach(package cutap cutap-prometheus)
+  configure_file(cmake/install/${package}.pc.in ${package}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION lib/pkgconfig COMPONENT development)
+endforeach()
+
+if(NOT CUTAP_BUNDLE)
+  set(on_request EXCLUDE_FROM_ALL)
+endif()
+install(CODE "set(command \"$<TARGET_FILE:cutap>\")" SCRIPT cmake/install/bundle.cmake COMPONENT bundle ${on_request})
