@@ -7,6 +7,9 @@
 
 namespace program {
 
+// Tells the simulator, if it is there, that this call is the program's own (cusim_announce).
+void announce(const char* call);
+
 // The fatbin, for programs that load it themselves.
 const void* kernel_image();
 // Loads the kernels into the current context. Call it in a context of your own, and again after a reset.
@@ -21,21 +24,25 @@ CUfunction kernel(const char* name);
 // values[i] = value, over `count` floats.
 static inline CUresult fill(CUstream stream, CUdeviceptr values, uint64_t count, float value) {
   void* parameters[] = {&values, &count, &value};
+  announce("cuLaunchKernel");
   return cuLaunchKernel(kernel("test_fill"), 32, 1, 1, 256, 1, 1, 0, stream, parameters, nullptr);
 }
 
 // values[i] += amount, over `count` floats.
 static inline CUresult add(CUstream stream, CUdeviceptr values, uint64_t count, float amount) {
   void* parameters[] = {&values, &count, &amount};
+  announce("cuLaunchKernel");
   return cuLaunchKernel(kernel("test_add"), 32, 1, 1, 256, 1, 1, 0, stream, parameters, nullptr);
 }
 
 static inline CUresult spin(CUstream stream, uint64_t microseconds) {
   void* parameters[] = {&microseconds};
+  announce("cuLaunchKernel");
   return cuLaunchKernel(kernel("test_spin"), 1, 1, 1, 1, 1, 1, 0, stream, parameters, nullptr);
 }
 
 static inline CUresult noop(CUstream stream) {
+  announce("cuLaunchKernel");
   return cuLaunchKernel(kernel("test_noop"), 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr);
 }
 
@@ -43,6 +50,7 @@ static inline CUresult noop(CUstream stream) {
 static inline CUresult fault(CUstream stream) {
   CUdeviceptr nowhere = 16;
   void* parameters[] = {&nowhere};
+  announce("cuLaunchKernel");
   return cuLaunchKernel(kernel("test_fault"), 1, 1, 1, 1, 1, 1, 0, stream, parameters, nullptr);
 }
 

@@ -6,6 +6,9 @@
 #include <cstdlib>
 #include <cstring>
 
+// Null on a real driver.
+extern "C" __attribute__((weak, visibility("default"))) void cusim_announce(const char* text);
+
 namespace program {
 namespace {
 
@@ -21,6 +24,10 @@ const char* result_name(CUresult result) {
 }
 
 }  // namespace
+
+void announce(const char* call) {
+  if (cusim_announce) cusim_announce(call);
+}
 
 void check_result(CUresult result, CUresult expected, const char* call, const char* file, int line) {
   if (result == expected) return;

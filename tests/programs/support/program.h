@@ -19,9 +19,14 @@
 #include "tests/programs/support/kernels.h"
 
 // Each of these exits with status 1 after naming the line, the expression and the result on stderr.
-#define CHECK(call) ::program::check_result((call), CUDA_SUCCESS, #call, __FILE__, __LINE__)
-#define CHECK_RESULT(call, expected) ::program::check_result((call), (expected), #call, __FILE__, __LINE__)
+#define CHECK(call) \
+  ::program::check_result((::program::announce(#call), (call)), CUDA_SUCCESS, #call, __FILE__, __LINE__)
+#define CHECK_RESULT(call, expected) \
+  ::program::check_result((::program::announce(#call), (call)), (expected), #call, __FILE__, __LINE__)
 #define REQUIRE(...) ::program::require(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
+
+// Makes a driver call and gives its result. Like CHECK, it exempts the call from CUSIM_FAIL_FROM.
+#define ANNOUNCED(call) (::program::announce(#call), (call))
 
 #define SCENARIO(name)                                                                         \
   static void scenario_##name();                                                               \
