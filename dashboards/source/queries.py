@@ -23,11 +23,13 @@ def events(metric: str, matchers: str = "", by: str = "", window: str = "$__rang
     """How much a counter grew in the window, also in processes that began or ended within it.
 
     increase() would miss the first event of a series that is born at 1. The `process` label is never reused,
-    so a counter never resets, and a plain difference is exact.
+    so a counter never resets, and a plain difference is exact. The earlier value looks past a failed scrape,
+    which would otherwise make old events look new.
     """
     series = select(metric, matchers)
     latest = f"last_over_time({series}[{window}])"
-    return total(f"{latest} - ({series} offset {window} or 0 * {latest})", by)
+    earlier = f"last_over_time({series}[10m] offset {window})"
+    return total(f"{latest} - ({earlier} or 0 * {latest})", by)
 
 
 def share(part: str, whole: str) -> str:

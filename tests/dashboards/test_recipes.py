@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import time
 import urllib.request
@@ -12,9 +13,10 @@ import yaml
 
 from harness.dashboards import FOLDER
 from harness.prometheus import check_metrics
-from harness.runs import COMMAND, Metrics, program
+from harness.runs import BUILD, COMMAND, Metrics
 
 PATH = f"{COMMAND.parent}:{os.environ['PATH']}"
+WORKLOAD = f"{shlex.quote(str(BUILD / 'lib/cutap/demo'))} 0.01"
 # Slurm's srun, for a job of one task on one node.
 SRUN = """#!/bin/sh
 while [ "${1#--}" != "$1" ]; do shift; done

@@ -35,8 +35,8 @@ def test_the_pages_commands_succeed(page, runs, tmp_path):
     path = f"{COMMAND.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = {"PATH": path, "PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": None}
 
-    # Not pipefail: `cutap report | head` is a fair thing to type. The output is a file, which a command left in
-    # the background cannot hold open against us.
+    # Not pipefail: `cutap report | head` is a fair thing to type. The output is a file, which a command
+    # left in the background cannot hold open against us.
     with (tmp_path / "output").open("w+") as output:
         shell = runs.start(
             *("bash", "-exc", "".join(shell_blocks(page))),

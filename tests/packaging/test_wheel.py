@@ -1,4 +1,4 @@
-"""The three ways to get cutap with pip. Each is a real build, which ccache makes short after scripts/test's own."""
+"""The three ways to get cutap with pip. Each is a real build, which ccache shortens."""
 
 import os
 import re
