@@ -11,6 +11,8 @@ target_link_libraries(sim_cupti PRIVATE sim_cuda)
 
 # cuda.h then declares every version of each function, under its exported name.
 target_compile_definitions(sim_cuda PRIVATE __CUDA_API_VERSION_INTERNAL)
+# CUPTI's headers then give their functions default visibility.
+target_compile_definitions(sim_cupti PRIVATE CUPTI_LIB)
 
 foreach(library cuda cupti)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${library}.map)
