@@ -6,6 +6,7 @@
 
 #include "agent/routes.h"
 #include "device/cuda/driver.h"
+#include "device/cupti/library.h"
 #include "device/symbols.h"
 
 // Sanitizers call dlsym while they start, before instrumented code, or their own strncmp, can run.
@@ -29,6 +30,16 @@ bool only_we_have(void* handle, const char* symbol) {
          device::find_driver_symbol(symbol) == nullptr;
 }
 
+// Likewise for CUPTI, whose library the caller may hold privately.
+bool only_we_have_cupti(void* handle, const char* symbol) noexcept {
+  try {
+    return device::is_own_address(device::find_symbol(handle, symbol)) &&
+           device::cupti::loaded_library_path().empty();
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 void* driver_symbol(void* handle, const char* symbol) {
   void* real = device::real_dlsym()(handle, symbol);
   return real != nullptr ? wrap_symbol(symbol, real) : nullptr;
@@ -47,6 +58,7 @@ extern "C" CUTAP_UNINSTRUMENTED [[gnu::used]] device::DlsymFunction pick_dlsym(v
   const bool relative = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
   if (symbol == nullptr) return device::real_dlsym();
   if (has_prefix(symbol, "cupti")) {
+    if (handle != RTLD_NEXT && only_we_have_cupti(handle, symbol)) return absent_symbol;
     if (!relative) return cupti_symbol;
   } else if (has_prefix(symbol, "cu") && symbol[2] >= 'A' && symbol[2] <= 'Z') {
     if (handle != RTLD_NEXT && is_hooked_symbol(symbol)) {

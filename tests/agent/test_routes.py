@@ -127,6 +127,12 @@ def test_calling_cuda_without_a_driver_gives_an_error_and_one_line(runs):
     assert runs.metrics().state("cutap_hooks_state") == "no_driver"
 
 
+def test_a_process_without_cupti_finds_none_of_its_functions(runs):
+    probe = "import ctypes; print(hasattr(ctypes.CDLL(None), 'cuptiSubscribe'))"
+
+    assert runs.python("-c", probe).stdout == "False\n"
+
+
 def test_a_bypass_by_deepbind_is_reported(runs):
     done = runs.run(ROUTES, "deep_bound", PLUGIN)
 
