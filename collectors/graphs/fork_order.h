@@ -7,8 +7,10 @@
 
 namespace cutap {
 
-// A stream's handle. Each thread's per-thread default stream has a value of its own.
+// A stream's handle, but for the per-thread default streams, which share one.
 using StreamKey = uint64_t;
+
+constexpr StreamKey per_thread_stream_key(uint32_t tid) { return uint64_t{tid} << 32 | 2; }
 
 // The streams of one capture, and how much of each one's work the others wait for: a vector clock that
 // events carry from stream to stream. CUDA says that some fork was not joined; this says which.

@@ -169,6 +169,20 @@ std::vector<std::string> symbolise(const Stack& stack) {
   return lines;
 }
 
+std::string symbolised_lines(const Stack& stack, size_t max_bytes) {
+  constexpr size_t kFunctionBytes = 110;
+  std::string lines;
+  for (std::string& frame : symbolise(stack)) {
+    const size_t place = frame.rfind(" (");
+    if (place != std::string::npos && place > kFunctionBytes) {
+      frame.replace(kFunctionBytes, place - kFunctionBytes, "...");
+    }
+    if (lines.size() + frame.size() >= max_bytes) break;
+    lines += frame + '\n';
+  }
+  return lines;
+}
+
 std::string readable_symbol(const char* symbol) {
   if (std::strncmp(symbol, "_Z", 2) != 0) return symbol;
   const std::unique_ptr<char, decltype(&std::free)> full(

@@ -26,6 +26,9 @@ struct Stack {
 // Reads symbol tables from disk, which takes milliseconds: call it once per distinct stack.
 std::vector<std::string> symbolise(const Stack& stack);
 
+// As many of symbolise()'s frames as fit, one a line, with long function names cut short.
+std::string symbolised_lines(const Stack& stack, size_t max_bytes);
+
 // A C++ symbol as its source spells it, less the return type and parameters. Any other name is unchanged.
 std::string readable_symbol(const char* symbol);
 

@@ -80,7 +80,7 @@ struct OffenceRow {
 
   int64_t count;  // A row whose count is not positive was withdrawn.
   int64_t last_ns;
-  uint64_t stream;  // Its handle, or zero for a call that takes none.
+  uint64_t stream;  // Its handle, or zero for none. The low half is 2 for a per-thread default stream.
   uint32_t error;   // A CUresult.
   uint32_t tid;
   uint32_t capturing_tid;

@@ -1,0 +1,90 @@
+#include "agent/hooks/launches.h"
+
+#include "device/cuda/driver.h"
+
+namespace cutap::agent {
+namespace {
+
+// A launch takes a CUfunction or, as cudart gives it, a CUkernel. Only the driver can tell which it got.
+struct LaunchedCode {
+  explicit LaunchedCode(CUfunction handle) : function(handle) {
+    if (CUTAP_DRIVER(cuFuncGetName)(&symbol, function) == CUDA_SUCCESS) return;
+    is_kernel = CUTAP_DRIVER(cuKernelGetName)(&symbol, reinterpret_cast<CUkernel>(function)) == CUDA_SUCCESS;
+    if (!is_kernel) symbol = nullptr;  // Drivers before CUDA 12.3 have neither call.
+  }
+
+  std::string name() const { return symbol != nullptr ? readable_symbol(symbol) : "(unnamed)"; }
+
+  int32_t attribute(CUfunction_attribute which) const {
+    int value = -1;
+    if (!is_kernel)
+      return CUTAP_DRIVER(cuFuncGetAttribute)(&value, which, function) == CUDA_SUCCESS ? value : -1;
+    CUdevice device = 0;
+    const bool known = CUTAP_DRIVER_AS(PFN_cuCtxGetDevice_v2000, "cuCtxGetDevice")(&device) == CUDA_SUCCESS &&
+                       CUTAP_DRIVER(cuKernelGetAttribute)(&value, which, reinterpret_cast<CUkernel>(function),
+                                                          device) == CUDA_SUCCESS;
+    return known ? value : -1;
+  }
+
+  CUfunction function;
+  const char* symbol = nullptr;
+  bool is_kernel = false;
+};
+
+}  // namespace
+
+LaunchesPart::LaunchesPart(Agent& agent)
+    : graphs(agent.part<GraphsPart>()),
+      tma_encodes(agent.recorder().thread_counter(metric::tma_encodes)),
+      tma_encode_time(agent.recorder().thread_counter(metric::tma_encode_seconds)),
+      kernels(agent.recorder()) {}
+
+LaunchingThread::LaunchingThread(ThreadState& thread)
+    : part(thread.agent.part<LaunchesPart>()),
+      captures(part.graphs.captures),
+      lane(part.kernels.lane(thread.writer)),
+      recorder_(thread.agent.recorder()) {}
+
+uint32_t LaunchingThread::add_kernel(CUfunction function) {
+  const int64_t now = record::now_ns();
+  const bool late = part.graphs.warm_up.over(now);
+  part.graphs.warm_up.on_work(now);
+
+  // Attributes can make the driver load code, which another thread's capture would forbid.
+  const device::RelaxedCapture relaxed;
+  if (!relaxed.holds() && captures.any_open()) return KernelTable::kUnknown;
+  const LaunchedCode code(function);
+  return part.kernels.add(function,
+                          {code.name(), code.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS),
+                           code.attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)},
+                          late);
+}
+
+void LaunchingThread::announce(CUfunction function, const CUlaunchConfig& launch) {
+  const char* name = nullptr;
+  if (const uint32_t kernel = part.kernels.find(function); kernel < KernelTable::kMaxKernels) {
+    name = part.kernels.name(kernel);
+  } else {
+    announced_name_ = function != nullptr ? LaunchedCode(function).name() : "";
+    name = announced_name_.c_str();
+  }
+  announced_ = {.size = sizeof announced_,
+                .name = name,
+                .stream = launch.hStream,
+                .grid = {launch.gridDimX, launch.gridDimY, launch.gridDimZ},
+                .block = {launch.blockDimX, launch.blockDimY, launch.blockDimZ}};
+  part.subscribers.enter(announced_, caller);
+}
+
+void LaunchingThread::announce(CUgraphExec exec, CUstream stream) {
+  announced_name_ = recorder_.text(part.graphs.graphs.find(exec).name);
+  announced_ = {.size = sizeof announced_, .name = announced_name_.c_str(), .stream = stream, .is_graph = 1};
+  part.subscribers.enter(announced_, caller);
+}
+
+void LaunchingThread::announce_result(CUresult result) {
+  announced_.result = result;
+  part.subscribers.exit(announced_, caller);
+}
+
+}  // namespace cutap::agent

@@ -1,0 +1,202 @@
+#include "collectors/graphs/graph_table.h"
+
+#include <algorithm>
+
+namespace cutap {
+namespace {
+
+uint32_t saturated_microseconds(uint64_t nanoseconds) {
+  return static_cast<uint32_t>(std::min<uint64_t>((nanoseconds + 999) / 1000, UINT32_MAX));
+}
+
+}  // namespace
+
+using record::GraphRow;
+
+GraphTable::GraphTable(record::Recorder& recorder, WarmUp& warm_up)
+    : recorder_(recorder),
+      warm_up_(warm_up),
+      launches_(recorder.thread_counter(metric::graph_launches)),
+      launch_time_(recorder.thread_counter(metric::graph_launch_seconds)),
+      replayed_kernels_(recorder.thread_counter(metric::kernel_launches, LaunchMode::graph)),
+      uncounted_(recorder.counter(metric::graph_uncounted_launches)) {
+  recorder.counter(metric::graph_captures, CaptureResult::ok);
+  recorder.counter(metric::graph_captures, CaptureResult::failed);
+  recorder.counter(metric::graph_capture_seconds);
+  recorder.counter(metric::graph_late_captures);
+  recorder.counter(metric::graph_instantiations);
+  recorder.counter(metric::graph_instantiation_failures);
+  recorder.counter(metric::graph_instantiate_seconds);
+  recorder.counter(metric::graph_updates, UpdateResult::ok);
+  recorder.counter(metric::graph_destructions, Replayed::no);
+  recorder.counter(metric::graph_destructions, Replayed::yes);
+  recorder.gauge(metric::graphs_live);
+}
+
+void GraphTable::on_capture_ended(bool ok, const void* graph, Span span) {
+  recorder_.counter(metric::graph_captures, ok ? CaptureResult::ok : CaptureResult::failed).add();
+  recorder_.counter(metric::graph_capture_seconds).add(span.duration_ns());
+  if (warm_up_.over(span.start_ns)) recorder_.counter(metric::graph_late_captures).add();
+  warm_up_.on_work(span.start_ns);
+  recorder_.emit(span.event(record::EventKind::capture));
+  if (!ok) return;
+
+  const std::lock_guard lock(mutex_);
+  if (graph) remember(graph, {span.duration_ns(), record::GraphOrigin::captured});
+  note_pace(span.end_ns);
+}
+
+void GraphTable::on_cloned(const void* clone, const void* original) {
+  const std::lock_guard lock(mutex_);
+  const auto source = sources_.find(original);
+  remember(clone, {source != sources_.end() ? source->second.capture_ns : 0, record::GraphOrigin::cloned});
+}
+
+void GraphTable::on_graph_destroyed(const void* graph) {
+  const std::lock_guard lock(mutex_);
+  sources_.erase(graph);
+}
+
+void GraphTable::on_instantiated(const Instantiation& made) {
+  recorder_.counter(metric::graph_instantiations).add();
+  recorder_.counter(metric::graph_instantiate_seconds).add(made.span.duration_ns());
+  warm_up_.on_work(made.span.start_ns);
+
+  GraphRow row{};
+  row.created_ns = made.span.end_ns;
+  row.instantiate_us = saturated_microseconds(made.span.duration_ns());
+  row.nodes = made.nodes.value_or(record::NodeCounts{});
+  if (!made.nodes) row.flags |= GraphRow::kNodesUnknown;
+  if (made.launched_by_device) row.flags |= GraphRow::kLaunchedByDevice;
+  {
+    const std::lock_guard lock(mutex_);
+    row.id = ++last_id_;
+    if (const auto source = sources_.find(made.graph); source != sources_.end()) {
+      row.capture_us = saturated_microseconds(source->second.capture_ns);
+      row.origin = source->second.origin;
+    }
+    if (made.on_other_device) row.origin = record::GraphOrigin::other_device;
+
+    // A handle that comes again was destroyed out of our sight, with its context for instance.
+    retire(made.exec, made.span.start_ns);
+    const uint32_t index = free_indices_.empty() ? live_count_ : free_indices_.back();
+    if (index < kMaxLive) {
+      if (!free_indices_.empty()) free_indices_.pop_back();
+      live_[index] = place(row);
+      handles_.insert(made.exec, index);
+      recorder_.gauge(metric::graphs_live).set(++live_count_);
+    } else {
+      recorder_.append(row);  // The table is full, so this counts an overflow.
+    }
+  }
+  record::Event event = made.span.event(record::EventKind::instantiate);
+  event.id = row.id;
+  event.amount = row.nodes.kernels;
+  recorder_.emit(event);
+}
+
+void GraphTable::on_instantiation_failed(Span span) {
+  recorder_.counter(metric::graph_instantiation_failures).add();
+  recorder_.counter(metric::graph_instantiate_seconds).add(span.duration_ns());
+}
+
+void GraphTable::on_updated(const void* exec, UpdateResult result, Span span) {
+  recorder_.counter(metric::graph_updates, result).add();
+  const Live* graph = live(exec);
+  if (graph && result == UpdateResult::ok) {
+    record::add(graph->row->updates, 1);
+  } else if (graph) {
+    record::store(graph->row->last_refusal, result);
+    record::add(graph->row->refused_updates, 1);
+  }
+  record::Event event = span.event(record::EventKind::update);
+  event.id = identity_of(graph).id;
+  event.name = identity_of(graph).name;
+  recorder_.emit(event);
+}
+
+void GraphTable::on_kernel_node_toggled(const void* exec, bool enabled) {
+  const std::lock_guard lock(mutex_);
+  const Live* graph = live(exec);
+  if (!graph) return;
+  const uint32_t kernels = graph->row->nodes.kernels;
+  if (enabled || kernels > 0) record::store(graph->row->nodes.kernels, enabled ? kernels + 1 : kernels - 1);
+}
+
+void GraphTable::on_exec_destroyed(const void* exec, int64_t now_ns) {
+  const std::lock_guard lock(mutex_);
+  retire(exec, now_ns);
+}
+
+bool GraphTable::set_name(const void* exec, std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  const Live* graph = live(exec);
+  if (graph) record::store(graph->row->name, bounded_name(name));
+  return graph != nullptr;
+}
+
+void GraphTable::remember(const void* graph, Source source) {
+  // Only a program that leaks its graphs gets here, and it loses no more than their capture times.
+  if (sources_.size() == kMaxLive) sources_.clear();
+  sources_[graph] = source;
+}
+
+void GraphTable::note_pace(int64_t now_ns) {
+  uint64_t replays = 0;
+  for (const ThreadReplays& thread : replays_) replays += record::load(thread.count);
+  if (!pace_) pace_ = recorder_.append(record::CapturePaceRow{.warm_up_ns = warm_up_.length_ns()});
+  if (!pace_) return;
+  if (replays != pace_->replays_before_last) record::add(pace_->recaptures, 1);
+  record::store(pace_->replays_before_last, replays);
+  record::store(pace_->last_capture_ns, now_ns);
+}
+
+GraphTable::Live GraphTable::place(const GraphRow& row) {
+  GraphRow* spot = nullptr;
+  if (listed_rows_ == GraphRow::kTable.capacity && !destroyed_rows_.empty()) {
+    spot = destroyed_rows_.front();
+    destroyed_rows_.pop_front();
+    return {&(*spot = row), true};
+  }
+  if ((spot = recorder_.append(row)) != nullptr) {
+    ++listed_rows_;
+    return {spot, true};
+  }
+  if (free_unlisted_rows_.empty()) return {&unlisted_rows_.emplace_back(row), false};
+  spot = free_unlisted_rows_.back();
+  free_unlisted_rows_.pop_back();
+  return {&(*spot = row), false};
+}
+
+void GraphTable::retire(const void* exec, int64_t now_ns) {
+  const uint32_t index = handles_.find(exec);
+  if (index == handles_.kAbsent) return;
+  handles_.erase(exec);
+  free_indices_.push_back(index);
+  recorder_.gauge(metric::graphs_live).set(--live_count_);
+
+  GraphRow* row = live_[index].row;
+  const bool replayed = record::load(row->replays) != 0 || (row->flags & GraphRow::kLaunchedByDevice);
+  recorder_.counter(metric::graph_destructions, replayed ? Replayed::yes : Replayed::no).add();
+  record::store(row->destroyed_ns, now_ns);
+  record::store(row->flags, row->flags | GraphRow::kDestroyed);
+  if (live_[index].listed) {
+    destroyed_rows_.push_back(row);
+  } else {
+    free_unlisted_rows_.push_back(row);
+  }
+}
+
+// Names share the record's texts with every other signal, so they get only a part of them.
+record::StringId GraphTable::bounded_name(std::string_view name) {
+  constexpr size_t kNameBytes = 96;
+  constexpr size_t kAllNamesBytes = 64 << 10;
+  std::string text = record::valid_text(name.substr(0, 2 * kNameBytes), kNameBytes);
+  if (const auto known = names_.find(text); known != names_.end()) return known->second;
+  if (name_bytes_ + text.size() + 1 > kAllNamesBytes) return recorder_.intern("(overflow)");
+  name_bytes_ += text.size() + 1;
+  const record::StringId id = recorder_.intern(text);
+  return names_[std::move(text)] = id;
+}
+
+}  // namespace cutap

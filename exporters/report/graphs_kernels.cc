@@ -1,0 +1,151 @@
+// Coverage, the busiest eager kernels, and late loads of GPU code.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "exporters/report/graphs.h"
+
+namespace cutap::report {
+namespace {
+
+struct EagerKernel {
+  std::string name;
+  int32_t registers;
+  int32_t local_bytes;
+  uint64_t launches;
+};
+
+std::vector<EagerKernel> busiest_kernels(Snapshots snapshots) {
+  std::map<std::tuple<std::string, int32_t, int32_t>, uint64_t> launches;
+  for (const record::Snapshot* snapshot : snapshots) {
+    for (const record::KernelRow& row : snapshot->rows<record::KernelRow>()) {
+      launches[{record::text_of(row.name), row.registers, row.local_bytes}] += row.launches;
+    }
+  }
+  std::vector<EagerKernel> kernels;
+  for (const auto& [key, count] : launches) {
+    kernels.push_back({std::get<0>(key), std::get<1>(key), std::get<2>(key), count});
+  }
+  std::stable_sort(kernels.begin(), kernels.end(),
+                   [](const EagerKernel& a, const EagerKernel& b) { return a.launches > b.launches; });
+  return kernels;
+}
+
+std::string short_kernel_name(const std::string& name) {
+  constexpr size_t kBytes = 100;
+  return name.size() <= kBytes ? name : record::valid_text(name, kBytes) + "...";
+}
+
+void find_low_coverage(const record::Snapshot* snapshot, Report& report) {
+  const Snapshots one(&snapshot, 1);
+  const uint64_t eager = count_of(one, metric::kernel_launches, {{"mode", "eager"}});
+  const uint64_t replayed = count_of(one, metric::kernel_launches, {{"mode", "graph"}});
+  if (eager + replayed < 1000 || replayed >= eager) return;
+
+  const bool tried = count_of(one, metric::graph_captures) + count_of(one, metric::graph_instantiations) != 0;
+  Finding finding{
+      .kind = Kind::low_graph_coverage,
+      .summary = tried ? "most kernels are launched one by one" : "no CUDA graph was made",
+      .evidence = {format_count(eager) + " of " + format_count(eager + replayed, "kernel") + " ran eagerly"},
+      .fix =
+          tried
+              ? "Resolve any failed captures and skips, then bring the busiest eager kernels into a capture."
+              : "If the GPU waits for launches, capture the repeated step: in PyTorch, with "
+                "torch.compile(mode=\"reduce-overhead\") or torch.cuda.graph.",
+      .processes = {process_name(*snapshot)}};
+  const std::vector<EagerKernel> kernels = busiest_kernels(one);
+  for (size_t i = 0; i < std::min<size_t>(kernels.size(), 3); ++i) {
+    finding.evidence.push_back(format_count(kernels[i].launches) + " x " +
+                               short_kernel_name(kernels[i].name));
+  }
+  report.add(std::move(finding));
+}
+
+void find_late_loads(const record::Snapshot* snapshot, Report& report) {
+  const Snapshots one(&snapshot, 1);
+  Finding finding{.kind = Kind::late_module_load,
+                  .summary = "GPU code was loaded after warm-up",
+                  .fix =
+                      "Each load stalls a step. Run every shape and code path during warm-up, or stop "
+                      "specialising on values that vary (TORCH_LOGS=recompiles names them in PyTorch). If "
+                      "warm-up is just long, raise CUTAP_WARMUP_SECONDS.",
+                  .cost_seconds = sum_of(one, metric::module_load_seconds, {{"phase", "late"}}),
+                  .count = count_of(one, metric::module_loads, {{"phase", "late"}}),
+                  .processes = {process_name(*snapshot)}};
+  if (finding.count == 0) return;
+  finding.evidence = {format_count(finding.count, "load") + ", not counting the time to compile"};
+
+  for (const record::KernelRow& row : snapshot->rows<record::KernelRow>()) {
+    if (row.first_seen_late == 0 || finding.evidence.size() > 3) continue;
+    finding.evidence.push_back("first launched after warm-up: " +
+                               short_kernel_name(record::text_of(row.name)));
+  }
+  const auto places = snapshot->rows<record::LateLoadRow>();
+  for (const auto& place : places) {
+    finding.last_seen_ns = std::max(finding.last_seen_ns, static_cast<uint64_t>(place.last_ns));
+  }
+  const auto busiest = std::max_element(places.begin(), places.end(),
+                                        [](const auto& a, const auto& b) { return a.count < b.count; });
+  if (busiest != places.end()) {
+    finding.evidence.push_back(format_count(busiest->count) + " by " + record::text_of(busiest->call) +
+                               " from:");
+    for (const std::string& frame : lines_of(record::text_of(busiest->stack)))
+      finding.evidence.push_back("  " + frame);
+  }
+  report.add(std::move(finding));
+}
+
+}  // namespace
+
+void add_kernels(Snapshots snapshots, Report& report) {
+  const uint64_t eager = count_of(snapshots, metric::kernel_launches, {{"mode", "eager"}});
+  const uint64_t replayed = count_of(snapshots, metric::kernel_launches, {{"mode", "graph"}});
+  const auto all = static_cast<double>(eager + replayed);
+  const uint64_t encodes = count_of(snapshots, metric::tma_encodes);
+  const double encode_seconds = sum_of(snapshots, metric::tma_encode_seconds);
+  const std::vector<EagerKernel> kernels = busiest_kernels(snapshots);
+
+  Value top = Value::array();
+  for (const EagerKernel& kernel : kernels) {
+    top.push_back(Value::object({{"name", kernel.name},
+                                 {"launches", kernel.launches},
+                                 {"registers", kernel.registers >= 0 ? kernel.registers : Value()},
+                                 {"spill_bytes", kernel.local_bytes >= 0 ? kernel.local_bytes : Value()}}));
+  }
+  report.json["kernels"] =
+      Value::object({{"eager", eager},
+                     {"graph", replayed},
+                     {"coverage", all > 0 ? static_cast<double>(replayed) / all : Value()},
+                     {"top", top},
+                     {"tma_encodes", encodes},
+                     {"tma_encode_seconds", encode_seconds}});
+
+  Section& section = report.section("Kernels");
+  if (all > 0) {
+    report.observed = true;
+    section.line(fmt::format("{} ran by replay: {} in graphs, {} eager", format_percent(replayed, all),
+                             format_count(replayed), format_count(eager)));
+  }
+  if (const uint64_t uncounted = count_of(snapshots, metric::graph_uncounted_launches); uncounted != 0) {
+    section.line("The kernels of " + format_count(uncounted, "replay") + " are unknown, and not counted");
+  }
+  if (encodes != 0) {
+    section.line(format_count(encodes, "TMA descriptor") + " encoded, in " + format_seconds(encode_seconds));
+  }
+  if (!kernels.empty()) section.table({"launches", "registers", "spills", "eager kernel"});
+  for (size_t i = 0; i < std::min<size_t>(kernels.size(), 5); ++i) {
+    const EagerKernel& kernel = kernels[i];
+    section.row(
+        {format_count(kernel.launches), kernel.registers >= 0 ? std::to_string(kernel.registers) : "-",
+         kernel.local_bytes >= 0 ? format_bytes(kernel.local_bytes) : "-", short_kernel_name(kernel.name)});
+  }
+
+  for (const record::Snapshot* snapshot : snapshots) {
+    find_low_coverage(snapshot, report);
+    find_late_loads(snapshot, report);
+  }
+}
+
+}  // namespace cutap::report
