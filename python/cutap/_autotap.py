@@ -1,7 +1,7 @@
 """Taps the models of a program that knows nothing of cutap: `cutap run --tap`.
 
-A module's name is known only once its model is whole, and hooks added after compilation never fire. So modules
-are noted as they are built, and tapped when the first of them is called or when anything is compiled.
+A module's name is known only once its model is whole, and hooks added after compilation never fire. So
+modules are noted as they are built, and tapped when the first of them is called or when anything is compiled.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import _abi, _hook, _taps, _unseen
+from . import _abi, _dynamo, _hook, _taps, _unseen
 from ._imports import after_import
 from ._patterns import split_patterns
 from ._site import say
@@ -35,6 +35,8 @@ class _Models:
             if not torch.compiler.is_compiling():
                 self.tap_changed()
 
+        _dynamo.only_inline(cutap_first_call)
+        _dynamo.only_inline(_Models.note)
         self._first_call = cutap_first_call
 
     def note(self, module: Any, *_registered: object) -> None:
@@ -79,7 +81,7 @@ class _Models:
             if not isinstance(module, torch.jit.ScriptModule)
             and not any(_unseen.is_ours(hook) for hook in module._forward_hooks.values())
         }
-        _taps.attach(untapped, _abi.TapOptions(), None, None)
+        _taps.attach(root, untapped, _abi.TapOptions(), None, None)
 
 
 def install(patterns: str) -> None:

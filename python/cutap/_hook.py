@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from . import _unseen
+from . import _dynamo, _unseen
 from ._site import Site
 
 # The marks on the operator are not part of Inductor's cache key, so changing them needs a new version here.
@@ -28,6 +28,8 @@ def _shared_state() -> Any:
         library.define(f"{_OPERATOR}(Tensor tensor, SymInt site) -> ()", tags=[torch.Tag.flexible_layout])
         library.impl(_OPERATOR, lambda tensor, site: sites[site].fire(tensor), "CompositeExplicitAutograd")
         torch.library.register_fake(f"cutap::{_OPERATOR}", lambda tensor, site: None, lib=library)
+        # As in eager code, a tensor under vmap is passed over.
+        library.impl(_OPERATOR, lambda tensor, site: None, "FuncTorchBatched")
         # Without this a call with no result is removed; declared as a mutation, it would turn cudagraphs off.
         torch.fx.node.has_side_effect(getattr(torch.ops.cutap, _OPERATOR).default)
         _unseen.install()
@@ -35,6 +37,7 @@ def _shared_state() -> Any:
 
 
 shared = _shared_state()
+_numbers: dict[int, _dynamo.Number] = {}
 _operator = getattr(torch.ops.cutap, _OPERATOR).default
 _is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
@@ -61,13 +64,19 @@ def main_tensor(output: Any) -> Any:
     return first
 
 
-def make_hook(site: Site, select: Callable[[Any], Any] | None) -> Callable[[Any, Any, Any], None]:
-    """From now on `site` stands for its name, also in code that is already compiled."""
-    # Numbered from 2, because Dynamo compiles 0 and 1 apart. When layers that share compiled code give it a
-    # second number, it makes the number an input, and so compiles once more and not once for every layer.
-    number = shared.numbers.setdefault(site.name, len(shared.numbers) + 2)
+def make_hook(
+    site: Site, enclosing: Iterator[tuple[str, Any]], select: Callable[[Any], Any] | None
+) -> Callable[[Any, Any, Any], None]:
+    """From now on `site` stands for its name, also in code that is already compiled.
+
+    `enclosing` yields the tapped module and those around it, with their names.
+    """
+    # Numbered from 2, because Dynamo compiles 0 and 1 apart from other integers.
+    index = shared.numbers.setdefault(site.name, len(shared.numbers) + 2)
     sites = shared.sites
-    sites[number] = site
+    sites[index] = site
+    number = _numbers.setdefault(index, _dynamo.Number(index))
+    _dynamo.note_enclosing(number, enclosing)
 
     def cutap_tap(module: Any, inputs: Any, output: Any) -> None:
         tensor = main_tensor(output if select is None else select(output))
@@ -75,11 +84,13 @@ def make_hook(site: Site, select: Callable[[Any], Any] | None) -> Callable[[Any,
             return
         if torch.compiler.is_compiling():
             if not _is_exporting():
-                _fire_in_graph(tensor, number)
+                _dynamo.share_code_between_layers()
+                _fire_in_graph(tensor, number.value)
         # Activation checkpointing runs the forward pass again during the backward one.
         elif torch._C._current_graph_task_id() < 0 and not torch._C._is_tracing():
-            sites[number].fire(tensor)
+            sites[index].fire(tensor)
 
+    _dynamo.only_inline(cutap_tap)
     return cutap_tap
 
 

@@ -67,7 +67,7 @@ class _Lease:
 
 
 class ActivationPacket:
-    """One captured tensor. Its memory is reused once the packet is recycled or let go, and no view is left."""
+    """One captured tensor. Its memory is reused once it is recycled or let go, and no view is left."""
 
     __slots__ = ("meta", "_buffer", "_id", "_for_torch", "__dict__")
 

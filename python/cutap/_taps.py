@@ -90,10 +90,10 @@ def tap(
         names = [name for name, _ in model.named_modules() if name]
         examples = ", ".join(names[:: len(names) // 5 + 1]) or type(model).__name__
         warnings.warn(
-            f"cutap: the pattern {missing!r} matches no module's name or class; names here are like {examples}",
+            f"cutap: the pattern {missing!r} matches no module's name or class; names are like {examples}",
             stacklevel=2,
         )
-    return attach(modules, options, buffer, select)
+    return attach(model, modules, options, buffer, select)
 
 
 def flush(timeout: float = 10.0) -> None:
@@ -124,6 +124,7 @@ def find_modules(model: Any, patterns: list[str]) -> tuple[dict[str, Any], list[
 
 
 def attach(
+    model: Any,
     modules: dict[str, Any],
     options: _abi.TapOptions,
     buffer: ActivationBuffer | None,
@@ -135,14 +136,22 @@ def attach(
     from ._unseen import is_ours
 
     taps = Taps()
+    by_name = {unwrapped_name(path): module for path, module in model.named_modules()}
     for name, module in modules.items():
         for key in [key for key, hook in module._forward_hooks.items() if is_ours(hook)]:
             del module._forward_hooks[key]
         site = taps._sites[name] = Site(name, options, buffer)
-        taps._handles.append(module.register_forward_hook(make_hook(site, select)))
+        enclosing = ((part, by_name[part]) for part in _prefixes(name) if part in by_name)
+        taps._handles.append(module.register_forward_hook(make_hook(site, enclosing, select)))
 
     # Now, while there is memory left and no graph is being captured. A failure shows when a tap fires.
     for device in {weight.device for module in modules.values() for weight in module.parameters()}:
         if device.type == "cuda":
             _abi.functions().taps_reserve(_abi.encode(str(device)))
     return taps
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    while name:
+        yield name
+        name = name.rpartition(".")[0]

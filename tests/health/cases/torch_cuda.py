@@ -1,0 +1,99 @@
+"""What only PyTorch and CuPy on a real GPU can show."""
+
+import numpy
+import torch
+from models import decoder, inputs, mlp_outputs
+from support import raises
+from torch_taps import under
+
+import cutap
+
+
+def case_taps_inside_torch_cuda_graph(device):
+    model, steps = decoder(device), inputs(device, 6)
+    static = steps[0].clone()
+    graph = torch.cuda.CUDAGraph()
+    with cutap.ActivationBuffer(device) as buffer, torch.no_grad():
+        untapped = [model(x).hidden for x in steps]
+        taps = cutap.tap(under("graphed", model), "mlp", buffer=buffer)
+        with torch.cuda.graph(graph):
+            output = model(static).hidden
+        outputs = []
+        for x in steps:
+            static.copy_(x)
+            graph.replay()
+            outputs.append(output.clone())
+        health = taps.health()
+        packets = buffer.drain()
+
+    torch.testing.assert_close(outputs, untapped, rtol=0, atol=0)
+    assert [(p.tap, p.step) for p in packets] == [(name, step) for step in range(6) for name in taps.names]
+    expected = [output for x in steps for output in mlp_outputs(model, x)]
+    torch.testing.assert_close([packet.host_tensor for packet in packets], expected)
+    assert [(tap.measured, tap.max) for tap in health.values()] == [
+        (6, packet.host_tensor.max().item()) for packet in packets[-3:]
+    ]
+    graph.replay()
+    torch.testing.assert_close(output, untapped[-1], rtol=0, atol=0)
+
+
+def case_capture_async_inside_torch_cuda_graph(device):
+    counter = torch.zeros(64, 32, device=device)
+    graph = torch.cuda.CUDAGraph()
+    with cutap.ActivationBuffer(device) as buffer:
+        with torch.cuda.graph(graph):
+            assert buffer.capture_async(counter.T, meta="before") is None
+            counter += 1
+        for _ in range(10):
+            graph.replay()
+        packets = buffer.drain()
+    assert [(p.meta, p.shape, p.host_tensor.unique().tolist()) for p in packets] == [
+        ("before", (32, 64), [step]) for step in range(10)
+    ]
+
+
+def case_a_capture_does_not_wait_for_its_stream(device):
+    producer, copier = torch.cuda.Stream(), torch.cuda.Stream()
+    for copy_stream in (None, copier):
+        with cutap.ActivationBuffer(0, stream=copy_stream) as buffer:
+            with torch.cuda.stream(producer):
+                tensor = torch.zeros(1 << 20, device=device).add_(0)
+                torch.cuda._sleep(400_000_000)
+                packet = buffer.capture_async(tensor.add_(1))
+                tensor.add_(1)
+            named = buffer.capture_async(tensor, stream=producer)
+            assert not producer.query()
+            assert not packet.event.query()
+            assert buffer.drain(wait=False) == [packet, named]
+            assert (packet.host_tensor.unique().tolist(), named.host_tensor.unique().tolist()) == ([1], [2])
+
+
+def case_the_wrong_device_and_unpinned_memory(device):
+    tensor = torch.ones(4, device=device)
+    with raises(ValueError, "cpu|CPU"):
+        cutap.ActivationBuffer(device).capture_async(tensor.cpu())
+    with raises(ValueError, "pinned"):
+        cutap.ActivationBuffer(device, host_allocator=lambda shape, *_: torch.empty(shape)).capture_async(
+            tensor
+        )
+    host = cutap.ActivationBuffer(device, pin_memory=False).capture_async(tensor).host_tensor
+    assert (host.tolist(), host.is_pinned()) == ([1] * 4, False)
+
+
+def case_cupy_eagerly_and_in_a_graph(device):
+    import cupy
+
+    expected = numpy.arange(24, dtype=numpy.float32).reshape(4, 6)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with cutap.ActivationBuffer(device) as buffer, stream:
+        array = cupy.asarray(expected)
+        buffer.capture_async(array[::-1, ::2])
+        array += 1
+        stream.begin_capture()
+        buffer.capture_async(array[::-1, ::2])
+        array += 1
+        graph = stream.end_capture()
+        for _ in range(3):
+            graph.launch(stream)
+        found = [numpy.asarray(packet.host_tensor) for packet in buffer.drain()]
+    numpy.testing.assert_array_equal(found, [expected[::-1, ::2] + step for step in range(4)])

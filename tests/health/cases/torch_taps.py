@@ -1,0 +1,123 @@
+"""cutap.tap in eager PyTorch, on any device. A tap's name has one account for the process, so each case wraps
+its model under a name of its own."""
+
+import copy
+import io
+import warnings
+
+import torch
+from models import decoder, inputs, mlp_outputs
+from support import raises
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import cutap
+
+
+def under(name, model):
+    return nn.ModuleDict({name: model})
+
+
+def case_health_and_raw_tensors_with_outputs_unchanged(device):
+    model, steps = decoder(device), inputs(device, 4)
+    untapped = [model(x).hidden for x in steps]
+    with cutap.ActivationBuffer(device) as buffer:
+        taps = cutap.tap(under("eager", model), "layers.*.mlp", buffer=buffer, every=2)
+        assert all(
+            torch.equal(model(x).hidden, expected) for x, expected in zip(steps, untapped, strict=True)
+        )
+        health = taps.health()
+        packets = buffer.drain()
+    assert taps.names == [f"eager.layers.{n}.mlp" for n in range(3)]
+    assert [(p.meta, p.tap, p.step) for p in packets] == [(n, n, step) for step in (0, 2) for n in taps.names]
+    expected = mlp_outputs(model, steps[0]) + mlp_outputs(model, steps[2])
+    torch.testing.assert_close([packet.host_tensor for packet in packets], expected, rtol=0, atol=0)
+    for name, last in zip(taps.names, mlp_outputs(model, steps[3]), strict=True):
+        found = health[name]
+        assert (found.steps, found.measured, found.nonfinite, found.first_nonfinite_step) == (4, 4, 0, None)
+        assert (found.min, found.max) == (last.min().item(), last.max().item())
+        assert abs(found.mean - last.mean()) < 1e-6
+        assert abs(found.rms - last.square().mean().sqrt()) < 1e-6
+    taps.remove()
+    model(steps[0])
+    assert taps.health()[taps.names[0]].steps == 4
+
+
+def case_tuples_dataclasses_and_a_choice_of_output(device):
+    model, [x] = decoder(device, layers=1), inputs(device, 1)
+    root = under("outputs", model)
+    with cutap.ActivationBuffer(device) as buffer:
+        cutap.tap(root, ["Attention", "Decoder"], buffer=buffer)
+        output = model(x)
+        cutap.tap(root, "Decoder", buffer=buffer, select=lambda output: output.tokens)
+        model(x)
+        cutap.flush()
+        found = [(packet.meta, packet.host_tensor) for packet in buffer.drain()]
+    attention = ("outputs.layers.0.attention", model.layers[0].attention.forward(x)[0].cpu())
+    expected = [attention, ("outputs", output.hidden.cpu()), attention, ("outputs", output.tokens.cpu())]
+    assert [name for name, _ in found] == [name for name, _ in expected]
+    torch.testing.assert_close(dict(found[:2]), dict(expected[:2]))
+    torch.testing.assert_close(found[3][1], expected[3][1])
+
+
+def case_training_with_checkpointing_counts_each_step_once(device):
+    def gradients(model):
+        for x in inputs(device, 2):
+            checkpoint(lambda x: model(x).hidden, x, use_reentrant=False).sum().backward()
+        return [weight.grad for weight in model.parameters()]
+
+    model = decoder(device)
+    taps = cutap.tap(under("training", model), "mlp")
+    torch.testing.assert_close(gradients(model), gradients(decoder(device)), rtol=0, atol=0)
+    assert [health.steps for health in taps.health().values()] == [2, 2, 2]
+
+
+def case_the_first_nonfinite_step(device):
+    model, steps = decoder(device), inputs(device, 3)
+    taps = cutap.tap(under("faulty", model), "mlp")
+    for step, x in enumerate(steps):
+        model.layers[2].mlp.bias.data[0] = torch.inf if step > 0 else 0
+        model(x)
+    found = [(health.first_nonfinite_step, health.nonfinite) for health in taps.health().values()]
+    assert found == [(None, 0), (None, 0), (1, 8)]
+
+
+def case_patterns_that_match_nothing_and_taps_that_never_fire(device):
+    model = decoder(device)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        taps = cutap.tap(under("idle", model), " layers.0.mlp, blocks.*.ffn,")
+    assert taps.names == ["idle.layers.0.mlp"]
+    assert ["'blocks.*.ffn' matches no module" in str(warning.message) for warning in said] == [True]
+    with raises(TypeError, "torch.nn.Module"):
+        cutap.tap(model.forward, "mlp")
+    with raises(ValueError, "needs a pattern"):
+        cutap.tap(model, " , ")
+
+
+def case_copies_of_a_tapped_model_know_nothing_of_cutap(device):
+    model = nn.Sequential(nn.Linear(4, 4), nn.GRU(4, 4)).to(device)
+    x = torch.ones(1, 4, device=device)
+    taps = cutap.tap(under("copied", model), "Linear, GRU")
+    saved = io.BytesIO()
+    torch.save(model, saved)
+    assert b"cutap" not in saved.getvalue()
+    copy.deepcopy(model)(x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.jit.script(model[0])(x)
+        torch.jit.trace(model[0], x, check_trace=False)(x)
+    assert "cutap" not in torch.fx.symbolic_trace(model).code
+    model(x)
+    assert [health.steps for health in taps.health().values()] == [1, 1]
+
+
+def case_an_output_that_cannot_be_read_does_not_stop_the_model(device):
+    model = nn.Identity()
+    taps = cutap.tap(under("unreadable", model), "Identity")
+    tensor = torch.ones(2, 2, device=device)
+    for output in (tensor.to(torch.complex64), tensor.to_sparse(), tensor.to("meta"), None, "text"):
+        assert model(output) is output
+    assert torch.equal(torch.vmap(model)(tensor), tensor)
+    model(nn.Parameter(tensor))
+    assert taps.health()["unreadable"].steps == 1

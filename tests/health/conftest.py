@@ -1,0 +1,37 @@
+"""Starting PyTorch takes seconds, so the `case_` functions of the files in cases/ share one process."""
+
+import ast
+import json
+from pathlib import Path
+
+import pytest
+
+CASES = Path(__file__).parent / "cases"
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `case` runs once for each case of the files that its module lists in CASE_FILES."""
+    if "case" in metafunc.fixturenames:
+        names = [
+            f"{file}.{node.name}"
+            for file in metafunc.module.CASE_FILES
+            for node in ast.parse((CASES / f"{file}.py").read_text()).body
+            if isinstance(node, ast.FunctionDef) and node.name.startswith("case_")
+        ]
+        metafunc.parametrize("case", names)
+
+
+@pytest.fixture(scope="module")
+def run_cases(request, module_runs):
+    """run_cases(device) maps each case that ended to "passed" or its traceback."""
+
+    def run(device, env=None):
+        arguments = (CASES / "run.py", device, *request.module.CASE_FILES)
+        done = module_runs.python(*arguments, env=env, check=False, timeout=600)
+        lines = [
+            line.removeprefix("case: ") for line in done.stdout.splitlines() if line.startswith("case: ")
+        ]
+        results = dict(json.loads(line) for line in lines)
+        return {**results, "exit": done.returncode, "stderr": done.stderr}
+
+    return run

@@ -1,0 +1,47 @@
+"""The statistics and gather kernels, or their twins, against a reference in long double."""
+
+import json
+
+import pytest
+
+from harness.runs import BUILD, ON_GPU, program
+
+pytestmark = pytest.mark.native
+
+
+def scenario(runs, *arguments, env=None):
+    return json.loads(runs.run(program("health_kernels"), *arguments, env=env).stdout.splitlines()[-1])
+
+
+@pytest.mark.gpu_check
+@pytest.mark.parametrize(
+    ("arguments", "checks"),
+    [
+        (["every_dtype"], 18 * 13 * 7 * 2),
+        (["random_views", 1500], 1500 * 2),
+        (["many_blocks", 6_000_000 if ON_GPU else 100_000], 14 * 2),
+        (["replayed"], 2 * 7),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_kernels_match_the_reference(runs, arguments, checks):
+    assert scenario(runs, *arguments) == {"checks": checks, "wrong": 0}
+
+
+def test_an_old_driver_gets_the_remedy_and_still_gathers_rows(runs):
+    old_driver = {"CUSIM_FAIL": "cuModuleLoadData:2:222", "CUSIM_DRIVER_VERSION": 12040}
+
+    counts = scenario(runs, "refused", env=old_driver)
+
+    assert "CUDA_ERROR_UNSUPPORTED_PTX_VERSION" in counts["refusal"]
+    assert "upgrade the driver" in counts["refusal"]
+    assert "CUDA 12.4 Toolkit" in counts["refusal"]
+    assert (counts["checks"], counts["wrong"], counts["not_gathered"]) == (8, 0, 5)
+
+
+@pytest.mark.gpu_bench
+def test_kernel_speed(runs, measure):
+    for line in runs.run(BUILD / "bench/health_kernel", preload=False).stdout.splitlines():
+        value, unit, name = line.split("\t")
+        has_target = name in ("statistics, bfloat16", "statistics, float16", "statistics, float32")
+        measure(name, float(value), unit, "80%" if has_target else "")
