@@ -1,4 +1,4 @@
-# NAME.cc becomes build/bench/NAME, and NAME.so.cc build/bench/libNAME.so.
+# NAME.cc becomes build/bench/NAME, and NAME.so.cc build/bench/libNAME.so. NAME.cu is embedded as NAME_fatbin.
 find_package(benchmark REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
@@ -14,6 +14,9 @@ foreach(source ${sources})
   else()
     add_executable(bench_${name} ${source})
     target_link_libraries(bench_${name} PRIVATE benchmark::benchmark)
+  endif()
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu)
+    cutap_embed_fatbin(bench_${name} ${name}.cu ${name}_fatbin)
   endif()
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
   target_link_options(bench_${name} PRIVATE LINKER:--as-needed)

@@ -212,6 +212,9 @@ def read_back_during_bulk_capture() -> None:
 
 @torch.no_grad()
 def main() -> None:
+    if not torch.cuda.is_available():
+        print("Not measured: this needs a GPU.")
+        return
     llama = Decoding("Llama layers", LlamaLayer)
     llama.compare_graphed("2%", "4%")
     llama.compare_eager()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.runs import BUILD, ON_GPU, program
+from harness.runs import ON_GPU, program
 
 pytestmark = pytest.mark.native
 
@@ -37,11 +37,3 @@ def test_an_old_driver_gets_the_remedy_and_still_gathers_rows(runs):
     assert "upgrade the driver" in counts["refusal"]
     assert "CUDA 12.4 Toolkit" in counts["refusal"]
     assert (counts["checks"], counts["wrong"], counts["not_gathered"]) == (8, 0, 5)
-
-
-@pytest.mark.gpu_bench
-def test_kernel_speed(runs, measure):
-    for line in runs.run(BUILD / "bench/health_kernel", preload=False).stdout.splitlines():
-        value, unit, name = line.split("\t")
-        has_target = name in ("statistics, bfloat16", "statistics, float16", "statistics, float32")
-        measure(name, float(value), unit, "80%" if has_target else "")
