@@ -67,8 +67,8 @@ class Gpu {
   void read(CUdeviceptr memory, uint64_t bytes, unsigned blocks_per_multiprocessor = 4) {
     uint64_t count = bytes / 16;
     void* parameters[] = {&memory, &count, &results};
-    CALL(cuLaunchKernel, plain_read_, multiprocessors_ * blocks_per_multiprocessor, 1, 1, 512, 1, 1, 0, stream,
-         parameters, nullptr);
+    CALL(cuLaunchKernel, plain_read_, multiprocessors_ * blocks_per_multiprocessor, 1, 1, 512, 1, 1, 0,
+         stream, parameters, nullptr);
   }
 
   // The median. The L2 cache is flushed by reading, since written lines would be paid for during `work`.
@@ -132,7 +132,8 @@ void measure_bandwidth(Gpu& gpu, bool tune) {
         gpu.microseconds([&] { check(module.statistics(view, gpu.results, gpu.stream), "statistics"); });
     Statistics found;
     CALL(cuMemcpyDtoH, &found, gpu.results, sizeof found);
-    check(found.finite() == view.elements() && found.rms() > 0 ? CUDA_SUCCESS : CUDA_ERROR_ASSERT, "the result");
+    check(found.finite() == view.elements() && found.rms() > 0 ? CUDA_SUCCESS : CUDA_ERROR_ASSERT,
+          "the result");
     const double rate = static_cast<double>(view.bytes()) / time / 1e3;
     show(rate / plain * 100, "% of a plain read (" + std::to_string(static_cast<int>(rate)) + " GB/s)",
          "statistics, " + name, target);
@@ -177,7 +178,8 @@ void measure_small_taps(Gpu& gpu, bool tune) {
     tap("statistics of " + std::to_string(rows) + " x 4096",
         [&] { return module.statistics(view, gpu.results, gpu.stream); });
   }
-  tap("a snapshot of 1 x 4096 by our kernel", [&] { return module.gather(token, gpu.results, gpu.stream, true); });
+  tap("a snapshot of 1 x 4096 by our kernel",
+      [&] { return module.gather(token, gpu.results, gpu.stream, true); });
   tap("a snapshot of 1 x 4096 by a copy node", [&] { return module.gather(token, gpu.results, gpu.stream); });
   if (!tune) return;
 

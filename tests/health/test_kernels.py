@@ -29,9 +29,7 @@ def test_kernels_match_the_reference(runs, arguments, checks):
 
 
 def test_an_old_driver_gets_the_remedy_and_still_gathers_rows(runs):
-    old_driver = {"CUSIM_FAIL": "cuModuleLoadData:2:222", "CUSIM_DRIVER_VERSION": 12040}
-
-    counts = scenario(runs, "refused", env=old_driver)
+    counts = scenario(runs, "refused", env={"CUSIM_DRIVER_VERSION": 12040})
 
     assert "CUDA_ERROR_UNSUPPORTED_PTX_VERSION" in counts["refusal"]
     assert "upgrade the driver" in counts["refusal"]

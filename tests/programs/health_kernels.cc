@@ -100,8 +100,9 @@ SCENARIO(random_views) {
     const Format& format = formats[checker.random() % (round % 2 == 0 ? 4 : std::size(formats))];
     const Values values = all_values[checker.random() % std::size(all_values)];
     const Shape shape = random_shape(checker.random);
-    checker.check(format, shape, values, checker.random() % 16 / (round % 4 == 0 ? 1 : format.size) *
-                                             (round % 4 == 0 ? 1 : format.size));
+    checker.check(
+        format, shape, values,
+        checker.random() % 16 / (round % 4 == 0 ? 1 : format.size) * (round % 4 == 0 ? 1 : format.size));
   }
 }
 
@@ -140,9 +141,12 @@ SCENARIO(replayed) {
   }
 }
 
-// Run with a driver that refuses the second module, which is ours.
+// Run with a driver too old for our kernels. It would refuse use_device()'s too.
 SCENARIO(refused) {
-  program::use_device();
+  CUcontext context = nullptr;
+  CHECK(cuInit(0));
+  CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+  CHECK(cuCtxSetCurrent(context));
   Checker checker(1 << 20);
   program::note("refusal", checker.module.refusal());
   CHECK_RESULT(checker.module.statistics({}, checker.result, checker.stream), CUDA_ERROR_NOT_SUPPORTED);
@@ -158,10 +162,12 @@ SCENARIO(dump) {
     REQUIRE(writer.write({tap, 12, 1'700'000'000'000'000'000, shape.over(bytes.data(), format)}) ==
             cutap::dump::Outcome::written);
   };
-  for (const Format& format : formats) write(cutap::kernels::dtype_name(format.dtype), format, {{2, 3}, {3, 1}});
+  for (const Format& format : formats)
+    write(cutap::kernels::dtype_name(format.dtype), format, {{2, 3}, {3, 1}});
   write("scalar", formats[1], {});
   write("empty", formats[1], {{0, 3}, {3, 1}});
-  for (size_t index = 1; *program::argument(index) != '\0'; ++index) write(program::argument(index), formats[1], {});
+  for (size_t index = 1; *program::argument(index) != '\0'; ++index)
+    write(program::argument(index), formats[1], {});
 }
 
 }  // namespace
