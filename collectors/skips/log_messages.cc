@@ -21,6 +21,9 @@ bool is_progress_bar(std::string_view line) {
   return contains(line, "%|") || contains(line, "it/s]") || contains(line, "s/it]");
 }
 
+// Python's marks under the part of a source line that a frame is about.
+bool is_underline(std::string_view line) { return line.ends_with('^') || line.ends_with('~'); }
+
 // "0/0 call, mode=INFERENCE", from a "Recording" or a "Re-recording" line.
 std::string function_in(std::string_view compile_id, std::string_view text) {
   const std::string_view name = before(before(after(text, "function="), ", reason="), ", cuda_graph_id=");
@@ -121,7 +124,7 @@ bool LogMessages::continue_message(std::string_view line, const std::string& wri
     message->prefix_bytes = line.substr(0, line.size() - text.size()).find_last_not_of(' ') + 1;
     message->has_frame |= frame.has_value();
     message->owed_a_line = frame.has_value();
-  } else if (is_progress_bar(line)) {
+  } else if (is_progress_bar(line) || is_underline(line)) {
     return true;
   } else if (!contains(line, "Traceback (most recent") && (indent != npos || message->owed_a_line)) {
     // Only a frame's first line of source is of use, and indentation alone does not keep a message open.
@@ -141,7 +144,7 @@ void LogMessages::begin_unknown_message(std::string_view line, std::string write
   constexpr std::string_view kTag = "[__cudagraphs] ";
   const std::string_view prefix = before(line, kTag);
   const std::string_view text = after(line, kTag).substr(0, kMaxMessageBytes / 4);
-  const bool begins_a_message = text.size() > 1 && text[0] != ' ' && !text.starts_with("input name: ");
+  const bool begins_a_message = text.size() > 1 && text[0] != ' ' && !text.starts_with("input name: ") && !text.starts_with("File \"");
   if (!contains(prefix, "cudagraph_utils.py:") || !begins_a_message) return;
   if (unfinished_.size() == kMaxUnfinished) end_message(0);
   LoggedSkip skip{classify(text, SkipKind::skip), std::string(text),

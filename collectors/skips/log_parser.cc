@@ -18,6 +18,11 @@ size_t find_keyword(std::string_view text, std::string_view keyword, size_t from
   return found == nullptr ? npos : static_cast<size_t>(static_cast<const char*>(found) - text.data());
 }
 
+size_t bytes_through_last(std::string_view text, char mark) {
+  const void* found = memrchr(text.data(), mark, text.size());
+  return found == nullptr ? 0 : static_cast<size_t>(static_cast<const char*>(found) - text.data()) + 1;
+}
+
 // The length of the terminal escape sequence that starts `text`. None reaches past its line.
 size_t escape_bytes(std::string_view text) {
   size_t at = 1;
@@ -75,10 +80,9 @@ void LogParser::feed(std::string_view bytes) {
     const std::string_view piece = bytes.substr(0, kMaxLineBytes - unparsed_.size());
     bytes.remove_prefix(piece.size());
     unparsed_ += piece;
-    const auto last_break =
-        std::find_if(piece.rbegin(), piece.rend(), [](char c) { return c == '\n' || c == '\r'; });
-    if (last_break != piece.rend()) {
-      parse_front(unparsed_.size() - static_cast<size_t>(last_break - piece.rbegin()));
+    const size_t whole_lines = std::max(bytes_through_last(piece, '\n'), bytes_through_last(piece, '\r'));
+    if (whole_lines > 0) {
+      parse_front(unparsed_.size() - piece.size() + whole_lines);
     } else if (unparsed_.size() == kMaxLineBytes) {
       parse_front(cut_between_messages(unparsed_));
     }

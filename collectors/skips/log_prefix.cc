@@ -19,7 +19,7 @@ std::string_view label_at_start(std::string_view line) {
   line = trim(line, " ");
   const std::string_view word = line.substr(0, line.find_first_of(" :|[("));
   const std::string_view rest = line.substr(word.size());
-  const bool labels = rest == ":" || rest.starts_with(": ") || trim(rest, " ").starts_with("| ");
+  const bool labels = rest == ":" || rest.starts_with(": ") || trim(rest, " ").starts_with("|");
   return labels && word.find_first_of(kDigits) != npos && !word.ends_with('%') ? word : std::string_view();
 }
 
