@@ -144,7 +144,8 @@ void LogMessages::begin_unknown_message(std::string_view line, std::string write
   constexpr std::string_view kTag = "[__cudagraphs] ";
   const std::string_view prefix = before(line, kTag);
   const std::string_view text = after(line, kTag).substr(0, kMaxMessageBytes / 4);
-  const bool begins_a_message = text.size() > 1 && text[0] != ' ' && !text.starts_with("input name: ") && !text.starts_with("File \"");
+  const bool begins_a_message =
+      text.size() > 1 && text[0] != ' ' && !text.starts_with("input name: ") && !text.starts_with("File \"");
   if (!contains(prefix, "cudagraph_utils.py:") || !begins_a_message) return;
   if (unfinished_.size() == kMaxUnfinished) end_message(0);
   LoggedSkip skip{classify(text, SkipKind::skip), std::string(text),

@@ -19,11 +19,13 @@ void report_or_exit(const cutap_skip& skip) {
 
 void report_skips() {
   for (int step = 0; step < 3; ++step) {
-    report_or_exit({sizeof(cutap_skip), "skip", "mutated_inputs", "input 2 is \"written\"", "engine.cc", 41, "decode"});
+    report_or_exit(
+        {sizeof(cutap_skip), "skip", "mutated_inputs", "input 2 is \"written\"", "engine.cc", 41, "decode"});
   }
-  report_or_exit({sizeof(cutap_skip), nullptr, nullptr,
-                  "cudagraph partition due to DeviceCopy ops. Found from : \n   File \"/app/net.py\", line 7, in f\n",
-                  "caller.py", 1});
+  report_or_exit(
+      {sizeof(cutap_skip), nullptr, nullptr,
+       "cudagraph partition due to DeviceCopy ops. Found from : \n   File \"/app/net.py\", line 7, in f\n",
+       "caller.py", 1});
   report_or_exit({sizeof(cutap_skip), nullptr, nullptr, "Running warmup of function 0"});
   // A caller whose struct ended sooner.
   report_or_exit({offsetof(cutap_skip, message), "warning", "too_many_shapes", "beyond its size"});

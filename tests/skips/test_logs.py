@@ -76,10 +76,18 @@ def test_sample_messages(skips_in):
 )
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r\r\n"])
 def test_interleaved_ranks_keep_their_own_stacks(skips_in, prefix, ending):
-    ranks = [skip_at("/srv/a.py", 10), skip_at("/srv/b.py", 20), ["Traceback (most recent call last):", *skip_at("/srv/c.py", 30)[1:]]]
-    lines = [prefix.format(rank=rank) + text for step in zip(*ranks, strict=True) for rank, text in enumerate(step)]
+    ranks = [
+        skip_at("/srv/a.py", 10),
+        skip_at("/srv/b.py", 20),
+        ["Traceback (most recent call last):", *skip_at("/srv/c.py", 30)[1:]],
+    ]
+    lines = [
+        prefix.format(rank=rank) + text for step in zip(*ranks, strict=True) for rank, text in enumerate(step)
+    ]
     lines[2::3] = [line.replace("cudagraph_utils.py", "graph.py") for line in lines[2::3]]
-    assert [(s["file"], s["line"], s["count"], s["code"], s["compile_id"]) for s in skips_in(ending.join(lines))] == [
+    assert [
+        (s["file"], s["line"], s["count"], s["code"], s["compile_id"]) for s in skips_in(ending.join(lines))
+    ] == [
         (file, line, 1, "mask = torch.ones(n)", "4/1_2" if GLOG in prefix else None)
         for file, line in (("/srv/a.py", 10), ("/srv/b.py", 20))
     ]
@@ -90,13 +98,17 @@ SAVED = {
     "first_line_prefixed": "[rank3]:" + GLOG.format(rank=3) + PLAIN,
     "colour_inside": PLAIN.replace("cudagraphs", "\x1b[01;31m\x1b[Kcudagraphs\x1b[m\x1b[K"),
     "link": PLAIN.replace("/srv/módel.py", "\x1b]8;;file:///x\x1b\\/srv/módel.py\x1b]8;;\x1b\\"),
-    "progress_bar": "\r 50%|█████     | 5/10 [00:01<00:01]" + PLAIN.replace("\n", "\n\r 60%|██████    | 6/10\r", 3),
+    "progress_bar": "\r 50%|█████     | 5/10 [00:01<00:01]"
+    + PLAIN.replace("\n", "\n\r 60%|██████    | 6/10\r", 3),
     "indentation_lost": "\n".join(line.strip() for line in PLAIN.split("\n")),
     "double_spaced": PLAIN.replace("\n", "\n\n"),
     "old_mac": PLAIN.replace("\n", "\r"),
     "bom_and_stray_bytes": b"\xef\xbb\xbf\0\0\xff\xfe\x80" + PLAIN.encode() + b"\xc3\x1b",
     "traceback_follows": PLAIN + 'Traceback (most recent call last):\n  File "/srv/other.py", line 1, in f\n',
-    "docker_json": "".join(json.dumps({"log": line + "\n", "stream": "stderr"}, ensure_ascii=False) + "\n" for line in PLAIN.split("\n")),
+    "docker_json": "".join(
+        json.dumps({"log": line + "\n", "stream": "stderr"}, ensure_ascii=False) + "\n"
+        for line in PLAIN.split("\n")
+    ),
     "after_a_long_line": "x" * ((1 << 20) - 10) + PLAIN,
     "gzip": gzip.compress(PLAIN.encode()),
 }
@@ -118,7 +130,9 @@ def test_windows_paths(skips_in, encoding):
 
 
 def test_a_record_counts_for_each_reason_that_it_lists(skips_in):
-    assert counts(skips_in("skipping cudagraphs due to ['mutated inputs', 'non-Tensor inputs', 'new, odd']")) == {
+    assert counts(
+        skips_in("skipping cudagraphs due to ['mutated inputs', 'non-Tensor inputs', 'new, odd']")
+    ) == {
         ("skip", "mutated_inputs"): 1,
         ("skip", "non_tensor_inputs"): 1,
         ("skip", "other"): 1,
@@ -150,12 +164,22 @@ def test_only_real_rerecordings_are_counted(skips_in):
     new_shape = "[0/0] Recording cudagraph tree for symint key 8\n"
     log = record.format(0) + mismatch + record.format(1) + mismatch * 100 + record.format(2) + mismatch
     [skip] = skips_in(log + new_shape + record.format(3))
-    assert (skip["reason"], skip["count"], skip["line"], skip["compile_id"]) == ("static_input_moved", 2, 4, "0/0")
+    assert (skip["reason"], skip["count"], skip["line"], skip["compile_id"]) == (
+        "static_input_moved",
+        2,
+        4,
+        "0/0",
+    )
     assert "input name: arg0_1" in skip["message"]
 
 
 def test_a_restarted_job_is_no_rerecording(skips_in):
-    assert skips_in("Recording function 0 of graph recording id 0\nRecording function 1 of graph recording id 1\n" * 2) == []
+    assert (
+        skips_in(
+            "Recording function 0 of graph recording id 0\nRecording function 1 of graph recording id 1\n" * 2
+        )
+        == []
+    )
 
 
 def test_a_log_with_nothing_in_it_proves_nothing(runs):
@@ -172,7 +196,9 @@ def test_unusable_files_are_refused_with_the_cause(runs, tmp_path):
 
 
 def test_a_stream_far_larger_than_the_memory_used():
-    with subprocess.Popen([COMMAND, "report", "--json", "--log", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [COMMAND, "report", "--json", "--log", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         for block in range(160):  # Most of it is one line.
             process.stdin.write((b"step 100 loss 0." if block < 120 else b"step 100 loss 0\n") * (1 << 16))
         process.stdin.write(PLAIN.encode())

@@ -91,7 +91,9 @@ def test_a_bare_copy_of_the_library_is_enough(runs, script, tmp_path, version):
 
 
 def test_import_on_a_thread_while_the_main_one_waits(runs, script):
-    program = script("import threading; thread = threading.Thread(target=skip); thread.start(); thread.join()")
+    program = script(
+        "import threading; thread = threading.Thread(target=skip); thread.start(); thread.join()"
+    )
     runs.python(program, package=False)
     assert places(runs.report(), program) == ONE_SKIP
 
@@ -114,7 +116,9 @@ def test_importing_cutap_observes_once(runs, script, imports, preload):
 
 
 def test_importing_inductor_without_compiling_leaves_no_record(runs, script):
-    runs.python(script("import torch._inductor.compile_fx; assert '_cutap_embedded' in sys.modules"), package=False)
+    runs.python(
+        script("import torch._inductor.compile_fx; assert '_cutap_embedded' in sys.modules"), package=False
+    )
     assert runs.records() == []
 
 

@@ -60,7 +60,9 @@ def messages_in(function):
             elif re.search(r"\.warn(ing(_once)?)?$", name):
                 arguments = [text for argument in node.args for text in texts(argument, None)]
                 yield from (text for text in arguments if re.search("CUDAGraphs|cudagraph_dynamic", text))
-        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).endswith(".disable_cudagraphs_reason"):
+        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).endswith(
+            ".disable_cudagraphs_reason"
+        ):
             yield from (SKIPPING + text for text in texts(node.value, function))
         elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "cudagraph_tests":
             yield from (f"{SKIPPING}['{test.elts[1].value}']" for test in node.value.elts)
@@ -79,7 +81,11 @@ def source_messages(torch):
                 if isinstance(node, ast.FunctionDef):
                     found.update(messages_in(node))
     # What only passes another reason on has no words of its own.
-    return sorted(text for text in found if not re.fullmatch(rf"({SKIPPING})*({PLACEHOLDER}\b)?(\.? Found from.*)?\s*", text, re.S))
+    return sorted(
+        text
+        for text in found
+        if not re.fullmatch(rf"({SKIPPING})*({PLACEHOLDER}\b)?(\.? Found from.*)?\s*", text, re.S)
+    )
 
 
 def test_every_message_in_the_source_has_a_known_reason(runs):
