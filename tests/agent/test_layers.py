@@ -1,0 +1,35 @@
+"""The dependency rule of docs/architecture.md, held against every #include."""
+
+import re
+
+import pytest
+
+from harness.runs import ROOT
+
+MAY_INCLUDE = {
+    "record": set(),
+    "device": set(),
+    "collectors": {"device", "record"},
+    "exporters": {"record"},
+    "agent": {"collectors", "device", "exporters", "record"},
+    "cli": {"agent", "collectors", "device", "exporters", "record"},
+}
+
+
+def includes(folder):
+    for path in (ROOT / folder).rglob("*"):
+        if path.suffix in {".cc", ".cu", ".def", ".h", ".hpp", ".inc"}:
+            for included in re.findall(r'^#include ["<](.*)[">]', path.read_text(), re.M):
+                yield str(path.relative_to(ROOT)), included
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_a_folder_includes_only_those_below_it(folder):
+    ours = [pair for pair in includes(folder) if "/" in pair[1] and (ROOT / pair[1]).exists()]
+
+    assert ours != []
+    assert [pair for pair in ours if pair[1].split("/")[0] not in {folder, *MAY_INCLUDE[folder]}] == []
+
+
+def test_the_record_knows_no_cuda():
+    assert [pair for pair in includes("record") if re.match(r"cuda|cupti|nvtx", pair[1])] == []
