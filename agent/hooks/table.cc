@@ -9,15 +9,9 @@
 #if __has_include("agent/hooks/activations.h")
 #include "agent/hooks/activations.h"
 #endif
-#if __has_include("agent/hooks/copies.h")
 #include "agent/hooks/copies.h"
-#endif
-#if __has_include("agent/hooks/graphs.h")
 #include "agent/hooks/graphs.h"
-#endif
-#if __has_include("agent/hooks/launches.h")
 #include "agent/hooks/launches.h"
-#endif
 #if __has_include("agent/hooks/nvtx.h")
 #include "agent/hooks/nvtx.h"
 #endif

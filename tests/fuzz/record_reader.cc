@@ -1,6 +1,6 @@
 // Links: cutap_report cutap_scrape cutap_trace
-// Any bytes are either refused, or give a scrape, a report and a trace. The seed is the version-1 fixture with
-// each section cut to the rows that it uses.
+// Any bytes are either refused, or give a scrape, a report and a trace. The seed is the version-1 fixture
+// with each section cut to the rows that it uses.
 #include <prometheus/text_serializer.h>
 
 #include <cstdint>

@@ -89,7 +89,8 @@ class Workload {
  private:
   void step() {
     CHECK(program::add(streams_[0], values_, kFloats, 1));
-    const cutap_tensor tensor{reinterpret_cast<void*>(values_), CUTAP_CUDA, 0, 1, {CUTAP_FLOAT, 32, 1}, &kFloats};
+    const cutap_tensor tensor{
+        reinterpret_cast<void*>(values_), CUTAP_CUDA, 0, 1, {CUTAP_FLOAT, 32, 1}, &kFloats};
     cutap_tap_observe(tap_, &tensor, streams_[0]);
     if (buffer_ != nullptr) cutap_buffer_capture(buffer_, &tensor, streams_[0], 0, 0);
   }
