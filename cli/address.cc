@@ -55,7 +55,7 @@ std::optional<Address> parse_listen(std::string_view text) {
   const bool ambiguous = host.find(':') != std::string_view::npos && !host.starts_with('[');
   if (parsed.ec != std::errc() || parsed.ptr != end || ambiguous) {
     throw Error(fmt::format(
-        "--listen takes HOST:PORT with a port up to 65535, as in {} or [::1]:19400, or off; not \"{}\"",
+        "--listen takes HOST:PORT with a port up to 65535, as in {}, or off; not \"{}\"",
         kDefaultListen, text));
   }
   address.host = host.empty() ? "0.0.0.0" : numeric_host(host);

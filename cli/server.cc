@@ -11,6 +11,17 @@
 #include "cli/terminal.h"
 
 namespace cutap::cli {
+namespace {
+
+// The library keeps the cause to itself.
+std::string why_not_listening(const Address& address) {
+  const int error = bind_error(address);
+  if (error == EADDRINUSE) return "the port is already in use";
+  if (error != 0) return std::strerror(error);
+  return address.host.starts_with('[') ? "the installed civetweb has no IPv6" : "the server's threads did not start";
+}
+
+}  // namespace
 
 Server::Server(const Address& address, const std::string& folder, int threads)
     : records_(make_collectable(folder)) {
@@ -18,13 +29,9 @@ Server::Server(const Address& address, const std::string& folder, int threads)
     exposer_ = std::make_unique<prometheus::Exposer>(
         std::vector<std::string>{"listening_ports", address.text(), "num_threads", std::to_string(threads),
                                  "listen_backlog", "1024", "request_timeout_ms", "5000"});
-  } catch (const std::exception& failure) {
-    // The library keeps the cause to itself.
-    const int error = bind_error(address);
+  } catch (const std::exception&) {
     throw Error(fmt::format("cannot listen on {}: {}; choose another address with --listen", address.text(),
-                            error == EADDRINUSE ? "the port is already in use"
-                            : error != 0        ? std::strerror(error)
-                                                : failure.what()));
+                            why_not_listening(address)));
   }
   exposer_->RegisterCollectable(records_);
   say(fmt::format("serving http://{}:{}/metrics", address.host, exposer_->GetListeningPorts().at(0)));

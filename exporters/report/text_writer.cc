@@ -158,6 +158,12 @@ std::string Style::paint(Severity severity, std::string_view text) const {
   return paint(severity == Severity::error ? "1;31" : severity == Severity::warning ? "1;33" : "1;36", text);
 }
 
+std::string paragraph(std::string_view lead, size_t indent, std::string_view text, const Style& style) {
+  std::string out;
+  append_paragraph(out, lead, indent, text, style.columns);
+  return out;
+}
+
 std::string to_text(const Report& report, const Style& style) {
   std::string out = style.paint("1", count_of_findings(report));
   out += report.findings.size() > 1 ? ", worst first\n" : "\n";

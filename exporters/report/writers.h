@@ -17,6 +17,9 @@ struct Style {
   std::string paint(Severity severity, std::string_view text) const;
 };
 
+// Users' text, made printable and wrapped, after `lead`, which takes `indent` columns. Ends in a newline.
+std::string paragraph(std::string_view lead, size_t indent, std::string_view text, const Style& style);
+
 std::string to_json(const Report& report);
 std::string to_text(const Report& report, const Style& style);
 // A few lines for the end of `cutap run`: the totals and the worst findings, without their evidence.

@@ -1,0 +1,63 @@
+#include <cuda.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "agent/settings.h"
+#include "cli/commands.h"
+#include "cli/driver_probe.h"
+#include "cli/error.h"
+#include "cli/installation.h"
+#include "cli/terminal.h"
+
+namespace cutap::cli {
+namespace {
+
+// Says where the demo will run.
+bool announce_gpu(const DriverProbe& driver) {
+  std::string obstacle = driver.problem;
+  if (obstacle.empty() && driver.version / 1000 < CUDA_VERSION / 1000) {
+    obstacle = fmt::format("the driver is for CUDA {}, and the demo's kernels were built with {}",
+                           cuda_release(driver.version), cuda_release(CUDA_VERSION));
+  }
+  if (obstacle.empty() && driver.devices[0].major * 10 + driver.devices[0].minor < 75) {
+    obstacle = "the demo's kernels need compute capability 7.5";
+  }
+  say(obstacle.empty() ? "the demo runs on the GPU: " + driver.devices[0].name
+                       : "the demo runs on the simulator, whose times mean nothing: " + obstacle);
+  return obstacle.empty();
+}
+
+// Asks in a child, so that the driver's threads and state stay out of the process that forks the demo.
+bool demo_can_use_gpu() {
+  const pid_t child = fork();
+  if (child < 0) throw Error(std::string("cannot start a process: ") + std::strerror(errno));
+  if (child == 0) _exit(announce_gpu(probe_driver()) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  if (!WIFEXITED(status)) say("the demo runs on the simulator, whose times mean nothing: the driver crashed");
+  return status == 0;
+}
+
+}  // namespace
+
+int demo_command(const DemoOptions& options) {
+  parse_listen(options.listen);
+  RunOptions run{.command = {installed_path(Installed::demo), fmt::format("{}", options.seconds)},
+                 .listen = options.listen,
+                 .trace = options.trace,
+                 .whole_report = true};
+  if (options.simulate) say("the demo runs on the simulator, whose times mean nothing");
+  run.simulate = options.simulate || !demo_can_use_gpu();
+  say(fmt::format("it decodes with planted faults {}; watch with `cutap top`",
+                  options.seconds > 0 ? fmt::format("for {} s", options.seconds) : "until Ctrl-C"));
+  setenv(setting::cupti.variable, "kernels", 0);
+  setenv(setting::warm_up_seconds.variable, "1", 0);
+  return run_command(run);
+}
+
+}  // namespace cutap::cli
