@@ -7,7 +7,7 @@ find_package(ZLIB REQUIRED)
 cutap_sources(sources)
 list(FILTER sources EXCLUDE REGEX "/main.cc$")
 add_library(cutap_cli STATIC ${sources})
-target_link_libraries(cutap_cli PUBLIC cutap_report cutap_scrape $<TARGET_NAME_IF_EXISTS:cutap_trace> cutap_collectors
+target_link_libraries(cutap_cli PUBLIC cutap_report cutap_scrape cutap_trace cutap_collectors
                       cutap_settings cutap_catalog ${CUTAP_PROMETHEUS_PULL} simdjson::simdjson ZLIB::ZLIB)
 
 add_executable(cutap main.cc)

@@ -54,9 +54,8 @@ std::optional<Address> parse_listen(std::string_view text) {
   const auto parsed = std::from_chars(digits.data(), end, address.port);
   const bool ambiguous = host.find(':') != std::string_view::npos && !host.starts_with('[');
   if (parsed.ec != std::errc() || parsed.ptr != end || ambiguous) {
-    throw Error(fmt::format(
-        "--listen takes HOST:PORT with a port up to 65535, as in {}, or off; not \"{}\"",
-        kDefaultListen, text));
+    throw Error(fmt::format("--listen takes HOST:PORT with a port up to 65535, as in {}, or off; not \"{}\"",
+                            kDefaultListen, text));
   }
   address.host = host.empty() ? "0.0.0.0" : numeric_host(host);
   return address;

@@ -15,7 +15,7 @@ class Companion {
   class Link {
    public:
     explicit Link(int socket) : socket_(socket) {}
-    // Lets the parent go on and start the program.
+    // Lets the parent go on and start the program. Saying it again does no harm.
     void ready() const;
     // Sleeps, but returns false as soon as the parent calls finish() or dies.
     bool pause(std::chrono::milliseconds time) const;

@@ -29,7 +29,8 @@ class Checklist {
   // Something will not work, or not fully.
   void lacking(std::string_view topic, std::string_view what, std::string_view remedy) const {
     line("1;33", "no", topic, what);
-    if (!remedy.empty()) print(report::paragraph(std::string(kIndent, ' '), kIndent, fmt::format("Fix: {}.", remedy), style_));
+    if (!remedy.empty())
+      print(report::paragraph(std::string(kIndent, ' '), kIndent, fmt::format("Fix: {}.", remedy), style_));
   }
 
   void heading(std::string_view title) const { print("\n" + style_.paint("1", title) + "\n"); }
@@ -37,8 +38,10 @@ class Checklist {
  private:
   static constexpr size_t kIndent = 18;
 
-  void line(std::string_view colour, std::string_view mark, std::string_view topic, std::string_view what) const {
-    print(report::paragraph(fmt::format("  {}  {:<12}", style_.paint(colour, mark), topic), kIndent, what, style_));
+  void line(std::string_view colour, std::string_view mark, std::string_view topic,
+            std::string_view what) const {
+    print(report::paragraph(fmt::format("  {}  {:<12}", style_.paint(colour, mark), topic), kIndent, what,
+                            style_));
   }
 
   report::Style style_ = style_for(STDOUT_FILENO);
@@ -62,7 +65,8 @@ bool check_agent(const Checklist& list) {
 void check_settings(const Checklist& list, const Settings& settings) {
   for (const std::string& complaint : settings.complaints()) list.lacking("settings", complaint, "");
   for (const Setting* setting : all_settings()) {
-    if (std::getenv(setting->variable) != nullptr) list.ok("settings", fmt::format("{}={}", setting->variable, settings.text(*setting)));
+    if (std::getenv(setting->variable) != nullptr)
+      list.ok("settings", fmt::format("{}={}", setting->variable, settings.text(*setting)));
   }
 }
 
@@ -77,19 +81,23 @@ bool check_records(const Checklist& list, const std::string& folder) {
                                   [](const record::Snapshot& one) { return one.process().alive; });
   struct statvfs disk {};
   statvfs(folder.c_str(), &disk);
-  list.ok("records", fmt::format("{}: {} live, {} ended, {} free", folder, live, std::ssize(records.snapshots) - live,
-                                 report::format_bytes(static_cast<double>(disk.f_bavail * disk.f_frsize))));
+  list.ok("records",
+          fmt::format("{}: {} live, {} ended, {} free", folder, live, std::ssize(records.snapshots) - live,
+                      report::format_bytes(static_cast<double>(disk.f_bavail * disk.f_frsize))));
   if (!records.unreadable.empty()) {
     const exporters::Unreadable& first = records.unreadable.front();
-    list.lacking("records", fmt::format("{} cannot be read, such as {}: {}", records.unreadable.size(), first.path, first.why),
-                 "remove them; until then they are skipped");
+    list.lacking(
+        "records",
+        fmt::format("{} cannot be read, such as {}: {}", records.unreadable.size(), first.path, first.why),
+        "remove them; until then they are skipped");
   }
 
   if (!probe.mapping_holds_lock) {
     list.lacking("liveness", "a mapping does not keep its file's lock here, so live processes will look dead",
                  "set CUTAP_DIR to a folder on a local file system, such as /dev/shm");
   } else if (!probe.child_drops_lock) {
-    list.lacking("liveness", "the kernel ignores MADV_DONTFORK, so a forked worker keeps its dead parent looking alive",
+    list.lacking("liveness",
+                 "the kernel ignores MADV_DONTFORK, so a forked worker keeps its dead parent looking alive",
                  "run outside the sandbox, or start workers by spawn");
   } else {
     list.ok("liveness", "flock and MADV_DONTFORK work");
@@ -97,7 +105,8 @@ bool check_records(const Checklist& list, const std::string& folder) {
   if (kernel_wipes_on_fork()) {
     list.ok("fork", "MADV_WIPEONFORK works");
   } else {
-    list.lacking("fork", "the kernel does not honour MADV_WIPEONFORK, so only fork() is safe, not a raw clone()",
+    list.lacking("fork",
+                 "the kernel does not honour MADV_WIPEONFORK, so only fork() is safe, not a raw clone()",
                  "use Linux 4.14 or later, outside the sandbox");
   }
   return true;
@@ -112,9 +121,11 @@ void check_port(const Checklist& list) {
 
 bool check_driver(const Checklist& list) {
   const DriverProbe driver = probe_driver();
-  const std::string found = fmt::format("{} ({}), for CUDA {}", driver.path, driver.source, cuda_release(driver.version));
+  const std::string found =
+      fmt::format("{} ({}), for CUDA {}", driver.path, driver.source, cuda_release(driver.version));
   if (!driver.problem.empty()) {
-    list.lacking("libcuda", driver.path.empty() ? driver.problem : found + "; " + driver.problem, driver.remedy);
+    list.lacking("libcuda", driver.path.empty() ? driver.problem : found + "; " + driver.problem,
+                 driver.remedy);
     return false;
   }
   if (driver.version < 12000) {
@@ -143,7 +154,8 @@ std::string check_cupti(const Checklist& list, const Settings& settings, bool dr
     list.lacking("libcupti", library.problem + " (a Python program may still bring its own)", library.remedy);
     return "needs libcupti";
   }
-  list.ok("libcupti", fmt::format("{} ({}), from CUDA {}", library.path, library.source, cupti::release_name(library.version)));
+  list.ok("libcupti", fmt::format("{} ({}), from CUDA {}", library.path, library.source,
+                                  cupti::release_name(library.version)));
   if (cupti::wanted_by_another_tool()) return "CUDA_INJECTION64_PATH gives CUPTI to another tool; unset it";
   return settings.text(setting::cupti) == "off" ? "CUTAP_CUPTI is off" : "";
 }

@@ -43,7 +43,8 @@ const char* init_remedy(CUresult result) {
     case CUDA_ERROR_NO_DEVICE:
       return "check CUDA_VISIBLE_DEVICES, and that the container or job was given a GPU";
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
-      return "this libcuda is not the kernel module's; reboot after a driver upgrade, or take the stray copy off "
+      return "this libcuda is not the kernel module's; reboot after a driver upgrade, or take the stray copy "
+             "off "
              "the loader's path";
     case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
       return "this GPU cannot use the cuda-compat package; take it off the loader's path";
@@ -71,7 +72,8 @@ ProbedDevice probe_device(int ordinal) {
   probed.uuid = "GPU";
   for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
     const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-    probed.uuid += fmt::format("{}{:02x}", starts_group ? "-" : "", static_cast<unsigned char>(uuid.bytes[i]));
+    probed.uuid +=
+        fmt::format("{}{:02x}", starts_group ? "-" : "", static_cast<unsigned char>(uuid.bytes[i]));
   }
   return probed;
 }
@@ -92,7 +94,8 @@ DriverProbe probe_driver() {
     return probe;
   }
   probe.path = object->l_name;
-  probe.source = is_on_library_path(std::filesystem::path(probe.path).parent_path()) ? "LD_LIBRARY_PATH" : "loader cache";
+  probe.source = is_on_library_path(std::filesystem::path(probe.path).parent_path()) ? "LD_LIBRARY_PATH"
+                                                                                     : "loader cache";
   CUTAP_DRIVER(cuDriverGetVersion)(&probe.version);
 
   int count = 0;

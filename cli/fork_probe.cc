@@ -30,16 +30,20 @@ bool kernel_wipes_on_fork() {
 
 RecordProbe probe_record(const std::string& folder) {
   RecordProbe probe;
-  std::optional<record::Recorder> recorder(std::in_place, record::Identity{.workload = "cutap doctor"}, folder);
+  std::optional<record::Recorder> recorder(std::in_place, record::Identity{.workload = "cutap doctor"},
+                                           folder);
   const std::string path = recorder->path();
   if (path.empty()) {
     const record::Snapshot snapshot = record::Snapshot::parse(recorder->bytes());
     probe.problem = "no record can be made in " + folder;
-    for (const record::NoticeRow& notice : snapshot.rows<record::NoticeRow>()) probe.problem = snapshot.text(notice.text);
+    for (const record::NoticeRow& notice : snapshot.rows<record::NoticeRow>())
+      probe.problem = snapshot.text(notice.text);
     return probe;
   }
   recorder->mark_shut_down();
-  const auto looks_alive = [&] { return record::Snapshot::read(path, record::Depth::process).process().alive; };
+  const auto looks_alive = [&] {
+    return record::Snapshot::read(path, record::Depth::process).process().alive;
+  };
   probe.mapping_holds_lock = looks_alive();
   {
     const Companion worker([](const Companion::Link& link) {

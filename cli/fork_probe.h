@@ -8,7 +8,7 @@ namespace cutap::cli {
 bool kernel_wipes_on_fork();
 
 struct RecordProbe {
-  std::string problem;         // Why no record can be made, if none can.
+  std::string problem;              // Why no record can be made, if none can.
   bool mapping_holds_lock = false;  // If not, live processes look dead.
   bool child_drops_lock = false;    // If not, a forked worker keeps its dead parent looking alive.
 };

@@ -192,7 +192,8 @@ void CommandLine::add_readers() {
   CLI::App& trace =
       add_command("trace", "Write recent events as a Chrome trace, for Perfetto.",
                   "cutap trace -o trace.json", [this] { return trace_command(traced_, output_); });
-  trace.add_option("-o,--output", output_, "The file to write, or - for standard output.")
+  trace
+      .add_option("-o,--output", output_, "The file to write (.json or .json.gz), or - for standard output.")
       ->type_name("FILE")
       ->required();
   add_selection(trace, traced_);

@@ -44,7 +44,8 @@ std::string labels_cell(const record::MetricInfo& metric) {
     for (uint32_t i = 0; label.values != nullptr && !record::label_value(label.values, i).empty(); ++i) {
       values.push_back(record::label_value(label.values, i));
     }
-    labels.push_back(code_span(label.name) + (values.empty() ? "" : fmt::format(" ({})", fmt::join(values, ", "))));
+    labels.push_back(code_span(label.name) +
+                     (values.empty() ? "" : fmt::format(" ({})", fmt::join(values, ", "))));
   }
   return fmt::format("{}", fmt::join(labels, "; "));
 }
@@ -54,10 +55,12 @@ std::string metrics_section() {
   for (const auto list : {record::metric_catalog(), scrape::derived_metrics()}) {
     metrics.insert(metrics.end(), list.begin(), list.end());
   }
-  std::sort(metrics.begin(), metrics.end(), [](auto* a, auto* b) { return std::string_view(a->name) < b->name; });
+  std::sort(metrics.begin(), metrics.end(),
+            [](auto* a, auto* b) { return std::string_view(a->name) < b->name; });
 
   std::string out = fmt::format(
-      "## Metrics\n\nEach series also has the labels `{}`. A metric whose source is off is absent, not zero.\n\n",
+      "## Metrics\n\nEach series also has the labels `{}`. A metric whose source is off is absent, not "
+      "zero.\n\n",
       fmt::join(scrape::kProcessLabels, "`, `"));
   out += markdown_header({"Metric", "Type", "Labels", "Meaning"});
   for (const record::MetricInfo* metric : metrics) {
@@ -83,7 +86,8 @@ std::string findings_section() {
   std::string out = "## Findings\n\n`--fail-on` takes these kinds and areas, `error` and `any`.\n\n" +
                     markdown_header({"Kind", "Area", "Severity", "Meaning"});
   for (const report::KindInfo& kind : report::all_kinds()) {
-    out += markdown_row({code_span(kind.name), code_span(kind.area), report::name(kind.severity), kind.description});
+    out += markdown_row(
+        {code_span(kind.name), code_span(kind.area), report::name(kind.severity), kind.description});
   }
   return out;
 }
@@ -95,7 +99,8 @@ std::string reasons_sections() {
     out += markdown_row({code_span(record::name_of(advice.kind)), code_span(record::name_of(advice.reason)),
                          advice.cause, advice.fix});
   }
-  out += "\n## Drop reasons\n\nThe label of `cutap_activation_drops_total`.\n\n" + markdown_header({"Reason", "Cause", "Fix"});
+  out += "\n## Drop reasons\n\nThe label of `cutap_activation_drops_total`.\n\n" +
+         markdown_header({"Reason", "Cause", "Fix"});
   for (const record::DropAdvice& advice : record::kDropAdvice) {
     out += markdown_row({code_span(record::name_of(advice.reason)), advice.cause, advice.fix});
   }

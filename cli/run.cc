@@ -12,8 +12,11 @@
 #include "cli/program.h"
 #include "cli/server.h"
 #include "cli/terminal.h"
+#include "cli/trace_file.h"
 #include "cli/verdict.h"
 #include "exporters/records.h"
+#include "exporters/trace/follower.h"
+#include "record/clock.h"
 
 namespace cutap::cli {
 namespace {
@@ -24,14 +27,38 @@ constexpr int kRunServerThreads = 4;
 // Begins with a letter, so that tables align it as a name.
 std::string new_run_id() { return fmt::format("r{:08x}", std::random_device()()); }
 
-void work_beside_program(const std::optional<Address>& address, const std::string& folder,
-                         const Companion::Link& link) {
+// What goes on in the companion.
+struct SideWork {
+  std::string folder;
+  std::string run;
+  std::optional<Address> address;
+  std::optional<TraceFile> trace;
+};
+
+void follow_run(const SideWork& work, const Companion::Link& link) {
+  work.trace->write(record::now_ns(), [&](trace::ChromeTrace& trace) {
+    trace::Follower follower(trace, work.folder, work.run);
+    // Sets the folder's older records aside, while the program has nothing to lose by it.
+    follower.look(false);
+    link.ready();
+    while (link.pause(follower.look(false))) {
+    }
+    follower.look(true);
+  });
+}
+
+[[noreturn]] void work_beside_program(const SideWork& work, const Companion::Link& link) {
   std::optional<Server> server;
   try {
-    if (address) server.emplace(*address, folder, kRunServerThreads);
+    if (work.address) server.emplace(*work.address, work.folder, kRunServerThreads);
   } catch (const Error& error) {
     say(fmt::format("{}. The program runs all the same, and any `cutap serve` on {} shows it", error.what(),
-                    folder));
+                    work.folder));
+  }
+  try {
+    if (work.trace) follow_run(work, link);
+  } catch (const Error& error) {
+    say(error.what());
   }
   link.ready();
   while (link.pause(std::chrono::hours(1))) {
@@ -50,19 +77,22 @@ void print_summary(const report::Report& report, const std::string& run) {
 int run_command(const RunOptions& options) {
   if (options.command.empty()) throw Error("run needs a command, as in: cutap run -- python train.py");
   const Verdict verdict(options.fail_on);
-  const std::optional<Address> address = parse_listen(options.listen);
-  const std::string folder = record_folder();
-  const std::string run = new_run_id();
+  SideWork side{.folder = record_folder(), .run = new_run_id(), .address = parse_listen(options.listen)};
+  const std::string& folder = side.folder;
+  const std::string& run = side.run;
+  if (options.trace == "-") throw Error("--trace needs a file, since standard output is the program's");
   // Absolute, since the program may change folder before it first uses CUDA.
   if (std::getenv(setting::dir.variable) != nullptr) setenv(setting::dir.variable, folder.c_str(), 1);
   setenv(setting::run.variable, run.c_str(), 1);
   if (options.simulate) use_simulator();
   preload_agent();
+  if (options.trace) side.trace.emplace(*options.trace);
 
   const HeldSignals signals;
   std::optional<Companion> companion;
-  if (address)
-    companion.emplace([&](const Companion::Link& link) { work_beside_program(address, folder, link); });
+  if (side.address || side.trace) {
+    companion.emplace([&](const Companion::Link& link) { work_beside_program(side, link); });
+  }
   Program program(options.command, signals);
   const int status = program.wait();
   signals.release();

@@ -65,13 +65,15 @@ Screen::Wake Screen::on_signal() {
 
 Screen::Wake Screen::wait_until(std::chrono::steady_clock::time_point deadline) {
   for (;;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     pollfd sources[] = {{signals_, POLLIN, 0}, {keyboard_ ? STDIN_FILENO : -1, POLLIN, 0}};
     // Looks even when late, so that a slow update cannot make us deaf to Ctrl-C.
     if (poll(sources, 2, left.count() > 0 ? static_cast<int>(left.count()) : 0) == 0) return Wake::time_is_up;
     if (sources[0].revents != 0) return on_signal();
     char key = 0;
-    if (sources[1].revents != 0 && (read(STDIN_FILENO, &key, 1) != 1 || key == 'q' || key == 'Q')) return Wake::quit;
+    if (sources[1].revents != 0 && (read(STDIN_FILENO, &key, 1) != 1 || key == 'q' || key == 'Q'))
+      return Wake::quit;
   }
 }
 

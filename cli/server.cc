@@ -18,7 +18,8 @@ std::string why_not_listening(const Address& address) {
   const int error = bind_error(address);
   if (error == EADDRINUSE) return "the port is already in use";
   if (error != 0) return std::strerror(error);
-  return address.host.starts_with('[') ? "the installed civetweb has no IPv6" : "the server's threads did not start";
+  return address.host.starts_with('[') ? "the installed civetweb has no IPv6"
+                                       : "the server's threads did not start";
 }
 
 }  // namespace

@@ -26,9 +26,10 @@ int top_command(const TopOptions& options) {
   const auto update = [&] {
     const int64_t now = record::now_ns();
     const Clock::time_point before = std::exchange(updated, Clock::now());
-    view.update(exporters::read_folder(folder, record::Depth::tables,
-                                       [now](const record::Process& one) { return exporters::is_recent(one, now); }),
-                std::chrono::duration<double>(updated - before).count(), now);
+    view.update(
+        exporters::read_folder(folder, record::Depth::tables,
+                               [now](const record::Process& one) { return exporters::is_recent(one, now); }),
+        std::chrono::duration<double>(updated - before).count(), now);
   };
   update();
 

@@ -14,10 +14,8 @@ add_library(cutap_report STATIC ${sources})
 target_link_libraries(cutap_report PUBLIC cutap_exporters PRIVATE nlohmann_json::nlohmann_json)
 
 cutap_sources(sources trace)
-if(sources)
-  add_library(cutap_trace STATIC ${sources})
-  target_link_libraries(cutap_trace PUBLIC cutap_exporters PRIVATE nlohmann_json::nlohmann_json)
-endif()
+add_library(cutap_trace STATIC ${sources})
+target_link_libraries(cutap_trace PUBLIC cutap_exporters PRIVATE nlohmann_json::nlohmann_json)
 
 cutap_sources(sources prometheus)
 add_library(cutap_scrape STATIC ${sources})

@@ -24,7 +24,9 @@ volatile std::sig_atomic_t interrupted = 0;
 void serve_requests(std::chrono::duration<double> time) {
   demo::Decoder decoder;
   const auto start = std::chrono::steady_clock::now();
-  const auto time_is_up = [&] { return time.count() > 0 && std::chrono::steady_clock::now() - start >= time; };
+  const auto time_is_up = [&] {
+    return time.count() > 0 && std::chrono::steady_clock::now() - start >= time;
+  };
   uint32_t requests = 0;
   for (; interrupted == 0 && (requests < kFewestRequests || !time_is_up()); ++requests) {
     decoder.begin_request(4 + requests / 2 % 8);
@@ -34,7 +36,8 @@ void serve_requests(std::chrono::duration<double> time) {
       if (!time_is_up()) std::this_thread::sleep_for(kTimePerToken);
     }
   }
-  std::printf("demo: served %" PRIu32 " requests with %" PRIu64 " graph replays and %" PRIu64 " eager kernels\n",
+  std::printf("demo: served %" PRIu32 " requests with %" PRIu64 " graph replays and %" PRIu64
+              " eager kernels\n",
               requests, decoder.replays(), decoder.eager_kernels());
 }
 
@@ -45,7 +48,8 @@ int main(int argc, char** argv) {
   try {
     serve_requests(std::chrono::duration<double>(argc > 1 ? std::strtod(argv[1], nullptr) : 0));
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "demo: %s; `cutap doctor` checks this machine, and `cutap demo --simulate` needs no GPU\n",
+    std::fprintf(stderr,
+                 "demo: %s; `cutap doctor` checks this machine, and `cutap demo --simulate` needs no GPU\n",
                  error.what());
     return 1;
   }

@@ -19,9 +19,9 @@ struct LiveColumn {
 };
 
 // The workload comes before these, and takes the width that is left.
-constexpr LiveColumn kLiveColumns[] = {{"RANK", 4, 0},       {"PID", 7, 70},     {"STATE", 5, 60},
-                                       {"COVERAGE", 8, 0},   {"REPLAYS/s", 9, 0}, {"EAGER/s", 7, 96},
-                                       {"COPIES/s", 8, 52},  {"BYTES/s", 7, 88},  {"TAPS", 11, 0}};
+constexpr LiveColumn kLiveColumns[] = {{"RANK", 4, 0},      {"PID", 7, 70},      {"STATE", 5, 60},
+                                       {"COVERAGE", 8, 0},  {"REPLAYS/s", 9, 0}, {"EAGER/s", 7, 96},
+                                       {"COPIES/s", 8, 52}, {"BYTES/s", 7, 88},  {"TAPS", 11, 0}};
 constexpr size_t kWidestWorkload = 40;
 constexpr size_t kFewestFindingRows = 5;
 constexpr size_t kMostFindingRows = 20;
@@ -45,7 +45,8 @@ std::string live_line(const std::vector<std::string>& cells, size_t columns) {
     if (columns < column.shown_from) continue;
     figures += " " + text::align_right(text::fit(text::printable(cells[i + 1]), column.width), column.width);
   }
-  const size_t left = std::clamp<size_t>(columns - std::min(columns, text::width(figures)), 4, kWidestWorkload);
+  const size_t left =
+      std::clamp<size_t>(columns - std::min(columns, text::width(figures)), 4, kWidestWorkload);
   return text::fit(text::align_left(text::fit(text::printable(cells[0]), left), left) + figures, columns);
 }
 
@@ -63,8 +64,11 @@ LiveView::Row LiveView::row_of(const record::Snapshot& snapshot, double elapsed_
                                     .copied_bytes = snapshot.total(metric::copy_requested_bytes.name)};
   row.sees_launches = snapshot.family(metric::kernel_launches.name) != nullptr;
   row.sees_copies = snapshot.family(metric::copy_requests.name) != nullptr;
-  if (const auto before = previous_.find(row.process.instance); before != previous_.end() && row.process.alive) {
-    const auto rate = [&](double Totals::*total) { return (now.*total - before->second.*total) / elapsed_seconds; };
+  if (const auto before = previous_.find(row.process.instance);
+      before != previous_.end() && row.process.alive) {
+    const auto rate = [&](double Totals::*total) {
+      return (now.*total - before->second.*total) / elapsed_seconds;
+    };
     row.rates = {rate(&Totals::eager_kernels), rate(&Totals::graph_kernels), rate(&Totals::replays),
                  rate(&Totals::copies), rate(&Totals::copied_bytes)};
   }
@@ -95,7 +99,8 @@ void LiveView::date_findings(std::vector<Finding> findings, int64_t now_ns) {
 void LiveView::update(const exporters::Records& records, double elapsed_seconds, int64_t now_ns) {
   now_ns_ = now_ns;
   rows_.clear();
-  for (const record::Snapshot& snapshot : records.snapshots) rows_.push_back(row_of(snapshot, elapsed_seconds));
+  for (const record::Snapshot& snapshot : records.snapshots)
+    rows_.push_back(row_of(snapshot, elapsed_seconds));
   std::stable_partition(rows_.begin(), rows_.end(), [](const Row& row) { return row.process.alive; });
   previous_.clear();
   for (const Row& row : rows_) previous_[row.process.instance] = row.totals;
@@ -115,7 +120,9 @@ std::vector<std::string> LiveView::cells_of(const Row& row) {
   return {process.workload,
           process.rank,
           std::to_string(process.pid),
-          process.alive ? "up" : process.shut_down ? "ended" : "died",
+          process.alive       ? "up"
+          : process.shut_down ? "ended"
+                              : "died",
           format_percent(kernels.graph_kernels, kernels.graph_kernels + kernels.eager_kernels),
           launches ? compact_rate(row.rates->replays) : "-",
           launches ? compact_rate(row.rates->eager_kernels) : "-",
@@ -128,17 +135,20 @@ std::vector<std::string> LiveView::cells_of(const Row& row) {
 
 std::vector<std::string> LiveView::render(const Style& style, size_t rows, std::string_view hint) const {
   const auto fitted = [&](std::string_view line) { return text::fit(text::printable(line), style.columns); };
-  const auto live = std::count_if(rows_.begin(), rows_.end(), [](const Row& row) { return row.process.alive; });
-  std::vector<std::string> lines = {
-      style.paint("1", fitted(fmt::format("cutap top: {} running, {} ended, {}{}{}", live, std::ssize(rows_) - live,
-                                          format_count(findings_.size(), "finding"), hint.empty() ? "" : "; ", hint)))};
+  const auto live =
+      std::count_if(rows_.begin(), rows_.end(), [](const Row& row) { return row.process.alive; });
+  std::vector<std::string> lines = {style.paint(
+      "1", fitted(fmt::format("cutap top: {} running, {} ended, {}{}{}", live, std::ssize(rows_) - live,
+                              format_count(findings_.size(), "finding"), hint.empty() ? "" : "; ", hint)))};
   std::vector<std::string> titles = {"WORKLOAD"};
   for (const LiveColumn& column : kLiveColumns) titles.emplace_back(column.title);
   lines.push_back(style.paint("7", live_line(titles, style.columns)));
-  if (rows_.empty()) lines.push_back(fitted("No process is being observed. Start one with `cutap run` or `cutap demo`."));
+  if (rows_.empty())
+    lines.push_back(fitted("No process is being observed. Start one with `cutap run` or `cutap demo`."));
 
   // Processes give way to a few findings, and findings to processes.
-  const size_t kept = lines.size() + (findings_.empty() ? 0 : 2 + std::min(findings_.size(), kFewestFindingRows));
+  const size_t kept =
+      lines.size() + (findings_.empty() ? 0 : 2 + std::min(findings_.size(), kFewestFindingRows));
   const size_t room = std::max<size_t>(rows - std::min(rows, kept), 2);
   const size_t shown = rows_.size() <= room ? rows_.size() : room - 1;
   for (size_t i = 0; i < shown; ++i) {
@@ -151,13 +161,15 @@ std::vector<std::string> LiveView::render(const Style& style, size_t rows, std::
 
   if (!findings_.empty()) {
     lines.emplace_back();
-    lines.push_back(style.paint("1", fitted("Newest findings (`cutap report` has the evidence and the fixes)")));
+    lines.push_back(
+        style.paint("1", fitted("Newest findings (`cutap report` has the evidence and the fixes)")));
   }
   for (size_t i = 0; i < std::min(findings_.size(), kMostFindingRows); ++i) {
     const Finding& finding = findings_[i];
     const KindInfo& kind = info(finding.kind);
     const auto seen = static_cast<int64_t>(std::min(finding.last_seen_ns, static_cast<uint64_t>(now_ns_)));
-    std::string line = fitted(fmt::format("{:>4} {}: {}", compact_age(now_ns_ - seen), kind.name, finding.summary));
+    std::string line =
+        fitted(fmt::format("{:>4} {}: {}", compact_age(now_ns_ - seen), kind.name, finding.summary));
     if (const size_t at = line.find(kind.name); at != std::string::npos) {
       line.replace(at, kind.name.size(), style.paint(kind.severity, kind.name));
     }

@@ -106,10 +106,11 @@ void add_nothing_observed(Snapshots snapshots, Report& report) {
     finding.fix = "Profile with ProfilerActivity.CUDA, over steps that use the GPU.";
   } else if (snapshots.empty()) {
     finding.summary = "Nothing was observed: there is no record";
-    finding.evidence = {"A process gets a record when it runs under cutap and uses CUDA, PyTorch or cutap's API."};
+    finding.evidence = {
+        "A process gets a record when it runs under cutap and uses CUDA, PyTorch or cutap's API."};
     finding.fix =
         "Check that the program uses CUDA, that no launcher clears its LD_PRELOAD, and that it has the same "
- "CUTAP_DIR and user as this command. `cutap doctor` checks this machine.";
+        "CUTAP_DIR and user as this command. `cutap doctor` checks this machine.";
   } else {
     finding.summary = "Nothing was observed: no launch, graph, skip, copy or tap";
     finding.evidence = {format_count(snapshots.size(), "process") + " left a record"};

@@ -31,7 +31,8 @@ void demo_logits(Launch& launch, CUdeviceptr hidden, CUdeviceptr logits) {
 }
 
 void demo_sample(Launch& launch, CUdeviceptr logits, CUdeviceptr token, uint32_t step) {
-  launch.memory<uint32_t>(token, 1)[0] = demo::sample(launch.memory<float>(logits, demo::kVocabulary).data(), step);
+  launch.memory<uint32_t>(token, 1)[0] =
+      demo::sample(launch.memory<float>(logits, demo::kVocabulary).data(), step);
 }
 
 CUSIM_TWIN(demo_embed, demo_embed);

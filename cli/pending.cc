@@ -1,8 +1,0 @@
-#include "cli/commands.h"
-#include "cli/error.h"
-
-namespace cutap::cli {
-
-int trace_command(const Selection&, const std::string&) { throw Error("trace is not built yet"); }
-
-}  // namespace cutap::cli
