@@ -1,0 +1,54 @@
+#include "device/registry.h"
+
+namespace cutap::device {
+
+Device* Registry::open(std::string_view name, std::string& problem) {
+  DeviceName parsed = parse_device_name(name);
+  if (parsed.backend != nullptr) return open(*parsed.backend, parsed.index, nullptr, problem);
+  problem = std::move(parsed.problem);
+  return nullptr;
+}
+
+Device* Registry::open(int32_t type, int32_t index, Stream stream, std::string& problem) {
+  Backend* backend = find_backend(type);
+  if (backend == nullptr) {
+    problem = "no backend is registered for DLPack device type " + std::to_string(type) +
+              "; see cutap_backend_register()";
+    return nullptr;
+  }
+  if (index < 0 || index >= backend->count()) {
+    problem = parse_device_name(std::string(backend->kind()) + ":" + std::to_string(index)).problem;
+    return nullptr;
+  }
+  return open(*backend, index, stream, problem);
+}
+
+Device* Registry::open(Backend& backend, int32_t index, Stream stream, std::string& problem) {
+  const void* context = nullptr;
+  if (const Error error = backend.find_context(index, stream, context)) {
+    problem = "cannot use " + std::string(backend.kind()) + ":" + std::to_string(index) + ": " +
+              explain(backend, error);
+    return nullptr;
+  }
+  const std::lock_guard lock(mutex_);
+  // From the back, since lost devices gather at the front.
+  for (auto at = devices_.rbegin(); at != devices_.rend(); ++at) {
+    Device& device = **at;
+    if (&device.backend() == &backend && device.index() == index && device.context() == context &&
+        !device.lost()) {
+      return &device;
+    }
+  }
+  return devices_.emplace_back(backend.open(index, context)).get();
+}
+
+std::vector<Device*> Registry::live() const {
+  std::vector<Device*> live;
+  const std::lock_guard lock(mutex_);
+  for (const auto& device : devices_) {
+    if (!device->lost()) live.push_back(device.get());
+  }
+  return live;
+}
+
+}  // namespace cutap::device
