@@ -1,0 +1,266 @@
+#include "collectors/activations/courier.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace cutap::activations {
+namespace {
+
+// While chunks wait, the window must be refilled before it drains. Otherwise only memory and metrics wait on us:
+// a consumer collects for itself.
+constexpr std::chrono::microseconds pacing_period{40};
+constexpr std::chrono::microseconds polling_period{1000};
+// Polling goes on for this many idle periods, so that a running model never pays for waking the thread.
+constexpr int polls_before_sleep = 100;
+
+}  // namespace
+
+void Courier::Queue::push(Flight& flight) {
+  flight.next = nullptr;
+  (head == nullptr ? head : tail->next) = &flight;
+  tail = &flight;
+}
+
+Courier::Flight& Courier::Queue::pop() { return *std::exchange(head, head->next); }
+
+device::Error Courier::start(const StartThread& start_thread) {
+  if (const device::Error error = device_.create_stream(stream_)) return error;
+  thread_ = start_thread("cutap-copy", [this] { run(); });
+  return 0;
+}
+
+void Courier::stop() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(stopping_, true)) return;
+  lock.unlock();
+  wake_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+bool Courier::idle() const {
+  const std::lock_guard lock(mutex_);
+  return under_way_ == 0;
+}
+
+Courier::Flight* Courier::take_flight(device::Error& error) {
+  std::unique_lock lock(mutex_);
+  Flight* flight = spare_ != nullptr ? std::exchange(spare_, spare_->next) : &flights_.emplace_back();
+  *flight = {.event = flight->event, .serial = ++serial_};
+  lock.unlock();
+  if (flight->event == nullptr) {
+    device::Event event = nullptr;
+    if (error == 0) error = device_.create_event(event, /*timed=*/false);
+    if (error == 0) flight->event = event;
+  }
+  return flight;
+}
+
+bool Courier::window_has_room(uint64_t bytes) const {
+  return window_bytes_ == 0 || window_bytes_ + bytes <= pacing_.in_flight_bytes;
+}
+
+device::Error Courier::send(Transfer& transfer, device::Stream producer) {
+  device::Error error = 0;
+  Flight& flight = *take_flight(error);
+  if (error == 0) error = device_.record(flight.event, producer);
+  flight.transfer = &transfer;
+
+  std::unique_lock lock(mutex_);
+  ++under_way_;
+  if (error != 0) {
+    flight.error = error;
+    flight.unsettled = flight.last = true;
+    finish(flight);
+    return error;
+  }
+  bool now = transfer.route == Route::own_stream;
+  if (transfer.route == Route::prompt && half_sent_ == nullptr && paced_.head == nullptr &&
+      transfer.bytes <= pacing_.chunk_bytes && window_has_room(transfer.bytes)) {
+    now = true;
+    window_bytes_ += flight.window_bytes = transfer.bytes;
+  }
+  const bool starts_pacing = !now && transfer.route != Route::unhurried && paced_.head == nullptr;
+  if (!now) (transfer.route == Route::unhurried ? unhurried_ : paced_).push(flight);
+  const bool wake = std::exchange(asleep_, false) || starts_pacing;
+  lock.unlock();
+  if (wake) wake_.notify_one();
+  return now ? dispatch(flight, transfer, transfer.bytes, 0) : 0;
+}
+
+// Enqueues the transfer's next `bytes`. For its first, the flight's event says when the snapshot is ready; that
+// record stands if the copy fails, so the memory is still given back at the right time.
+device::Error Courier::dispatch(Flight& flight, Transfer& transfer, uint64_t bytes, device::Error error) {
+  const bool own = transfer.route == Route::own_stream;
+  const device::Stream stream = own ? transfer.own_stream : stream_;
+  if (error == 0 && transfer.sent == 0) error = device_.wait(stream, flight.event);
+  if (error == 0) {
+    error = device_.copy(transfer.destination + transfer.sent, transfer.source + transfer.sent, bytes,
+                         device::Direction::to_host, stream);
+  }
+  bool unsettled = false;
+  if (error == 0) {
+    error = device_.record(flight.event, stream);
+    unsettled = error != 0;
+  }
+  transfer.sent += bytes;
+
+  const std::lock_guard lock(mutex_);
+  flight.transfer = &transfer;
+  flight.serial = ++serial_;
+  flight.error = error;
+  flight.unsettled = unsettled;
+  flight.last = error != 0 || transfer.sent >= transfer.bytes;
+  if (flight.last && half_sent_ == &transfer) half_sent_ = nullptr;
+  (own ? copying_on_own_ : copying_).push(flight);
+  return error;
+}
+
+void Courier::finish(Flight& flight) {
+  window_bytes_ -= flight.window_bytes;
+  for (Transfer* next = flight.transfer; next != nullptr;) {
+    Transfer& transfer = *std::exchange(next, next->companion);
+    if (transfer.error == 0) transfer.error = flight.error;
+    transfer.unsettled |= flight.unsettled;
+    if (!flight.last) continue;
+    --under_way_;
+    transfer.receiver->landed(transfer);
+  }
+  flight.next = std::exchange(spare_, &flight);
+}
+
+// Several threads may collect at once. Each asks about the head, and the first to come back takes it.
+void Courier::collect(Queue& queue, device::Error unusable) {
+  std::unique_lock lock(mutex_);
+  while (queue.head != nullptr) {
+    const uint64_t serial = queue.head->serial;
+    const device::Event event = queue.head->event;
+    lock.unlock();
+    bool done = event == nullptr;
+    const device::Error error = unusable != 0 || done ? unusable : device_.query(event, done);
+    lock.lock();
+    if (queue.head == nullptr || queue.head->serial != serial) continue;
+    if (error == 0 && !done) return;
+    Flight& flight = queue.pop();
+    if (error != 0) {
+      flight.error = error;
+      flight.unsettled = true;
+    }
+    finish(flight);
+  }
+}
+
+void Courier::collect() {
+  if (idle()) return;
+  const device::Device::Guard guard(device_);
+  if (guard.error() == device::error_suspended) return;
+  collect(copying_, guard.error());
+  collect(copying_on_own_, guard.error());
+}
+
+// Sends one chunk, and says whether it did.
+bool Courier::send_paced(device::Error unusable) {
+  std::unique_lock lock(mutex_);
+  if (half_sent_ == nullptr && paced_.head == nullptr) return false;
+  const bool first = half_sent_ == nullptr;
+  Transfer& transfer = first ? *paced_.head->transfer : *half_sent_;
+  const uint64_t bytes = std::min(transfer.bytes - transfer.sent, pacing_.chunk_bytes);
+  if (!window_has_room(bytes)) return false;
+
+  device::Error error = unusable;
+  if (transfer.route == Route::pageable && error == 0) {
+    // The copy blocks until everything before it is done, so nothing may be before it.
+    if (window_bytes_ != 0) return false;
+    if (first) {
+      const device::Event ready = paced_.head->event;
+      bool done = false;
+      lock.unlock();
+      error = device_.query(ready, done);
+      if (error == 0 && !done) return false;
+      lock.lock();
+    }
+  }
+  window_bytes_ += bytes;
+  half_sent_ = &transfer;
+  Flight* flight = first ? &paced_.pop() : nullptr;
+  lock.unlock();
+  if (!first) flight = take_flight(error);
+  flight->window_bytes = bytes;
+  dispatch(*flight, transfer, bytes, error);
+  return true;
+}
+
+// Sends the longest run of ready neighbours as one copy, and says whether it did.
+bool Courier::send_unhurried(device::Error unusable) {
+  Flight* leader = nullptr;
+  Transfer* last = nullptr;
+  uint64_t bytes = 0;
+  device::Error error = unusable;
+  std::unique_lock lock(mutex_);
+  while (unhurried_.head != nullptr && bytes < pacing_.chunk_bytes) {
+    Transfer& transfer = *unhurried_.head->transfer;
+    if (last != nullptr && (transfer.receiver != last->receiver || transfer.source != last->source + last->bytes ||
+                            transfer.destination != last->destination + last->bytes)) {
+      break;
+    }
+    const device::Event ready = unhurried_.head->event;
+    bool done = false;
+    lock.unlock();
+    const device::Error refused = unusable != 0 ? unusable : device_.query(ready, done);
+    lock.lock();
+    if (refused == 0 ? !done : leader != nullptr) break;
+    Flight& flight = unhurried_.pop();
+    if (leader == nullptr) {
+      leader = &flight;
+    } else {
+      last->companion = &transfer;
+      flight.next = std::exchange(spare_, &flight);
+    }
+    last = &transfer;
+    bytes += transfer.bytes;
+    if ((error = refused) != 0) break;
+  }
+  lock.unlock();
+  if (leader != nullptr) dispatch(*leader, *leader->transfer, bytes, error);
+  return leader != nullptr;
+}
+
+void Courier::abandon() {
+  stop();
+  do {
+    collect(copying_, device::error_lost);
+    collect(copying_on_own_, device::error_lost);
+  } while (send_paced(device::error_lost) || send_unhurried(device::error_lost));
+}
+
+void Courier::run() {
+  prctl(PR_SET_TIMERSLACK, 5000);  // The default, 50 us, is longer than the pacing period.
+  int quiet_polls = 0;
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (under_way_ != 0) {
+      quiet_polls = 0;
+      lock.unlock();
+      if (const device::Device::Guard guard(device_); guard.error() != device::error_suspended) {
+        collect(copying_, guard.error());
+        collect(copying_on_own_, guard.error());
+        while (send_unhurried(guard.error())) {
+        }
+        while (send_paced(guard.error())) {
+        }
+      }
+      lock.lock();
+      if (stopping_) break;
+    }
+    if (++quiet_polls > polls_before_sleep) {
+      asleep_ = true;
+      wake_.wait(lock, [&] { return !asleep_ || stopping_; });
+    } else {
+      wake_.wait_for(lock, half_sent_ != nullptr || paced_.head != nullptr ? pacing_period : polling_period);
+    }
+  }
+}
+
+}  // namespace cutap::activations

@@ -1,0 +1,130 @@
+// Brings snapshots from a device's arenas to the host.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "device/device.h"
+
+namespace cutap::activations {
+
+// Starts a thread that takes none of the program's signals.
+using StartThread = std::function<std::thread(const char* name, std::function<void()> run)>;
+
+// The copy engine is shared with the program and ignores priorities, so what we have queued on it is what the
+// program's own read-back may wait behind.
+struct Pacing {
+  uint64_t chunk_bytes = 4 << 20;
+  uint64_t in_flight_bytes = 16 << 20;
+};
+
+enum class Route : uint8_t {
+  prompt,      // Enqueued by the sender if the window has room, and otherwise paced by the courier's thread.
+  own_stream,  // Enqueued whole by the sender, on a stream of the user's.
+  pageable,    // A copy to pageable memory blocks, so only the courier's thread makes it.
+  unhurried,   // Costs the sender one call. The courier's thread later copies neighbours as one.
+};
+
+struct Transfer;
+
+class Receiver {
+ public:
+  // Called once for each transfer, on any thread, with the courier's lock held.
+  virtual void landed(Transfer& transfer) = 0;
+
+ protected:
+  ~Receiver() = default;
+};
+
+struct Transfer {
+  Receiver* receiver = nullptr;
+  const std::byte* source = nullptr;
+  std::byte* destination = nullptr;
+  uint64_t bytes = 0;
+  Route route = Route::prompt;
+  device::Stream own_stream = nullptr;
+
+  device::Error error = 0;
+  bool unsettled = false;  // After an error: the device may yet touch the memory, so it must not be reused.
+
+  uint64_t sent = 0;
+  Transfer* companion = nullptr;  // The next of those that share one copy.
+};
+
+// One for each context, with one stream and one thread. The thread only ever polls, so that it can always be
+// stopped and no device work depends on it. The lock is never held across a call to the device.
+class Courier {
+ public:
+  Courier(device::Device& device, Pacing pacing) : device_(device), pacing_(pacing) {}
+  ~Courier() { stop(); }
+
+  // Needs a guard. Call it once, before the courier is shared.
+  device::Error start(const StartThread& start_thread);
+  // Whatever is under way stays so until someone calls collect().
+  void stop();
+
+  // Copies the source once the work now in `producer` is done. Needs a guard, and never waits. The transfer
+  // lands whatever happens; an error that is returned has been counted that way.
+  device::Error send(Transfer& transfer, device::Stream producer);
+
+  // Lands every transfer that the device has finished. Takes its own guard.
+  void collect();
+
+  // Lands everything as lost. For when the context is gone, and for exit.
+  void abandon();
+
+  bool idle() const;
+  device::Device& device() const { return device_; }
+
+ private:
+  // An event, and what its completion means: first that a snapshot is ready, then that a chunk has arrived.
+  struct Flight {
+    device::Event event = nullptr;
+    Transfer* transfer = nullptr;
+    uint64_t window_bytes = 0;
+    uint64_t serial = 0;  // Tells one use of the flight from the next.
+    device::Error error = 0;
+    bool unsettled = false;
+    bool last = false;
+    Flight* next = nullptr;
+  };
+  struct Queue {
+    Flight* head = nullptr;
+    Flight* tail = nullptr;
+    void push(Flight& flight);
+    Flight& pop();
+  };
+
+  Flight* take_flight(device::Error& error);
+  bool window_has_room(uint64_t bytes) const;
+  device::Error dispatch(Flight& flight, Transfer& transfer, uint64_t bytes, device::Error error);
+  void finish(Flight& flight);
+  void collect(Queue& queue, device::Error unusable);
+  bool send_paced(device::Error unusable);
+  bool send_unhurried(device::Error unusable);
+  void run();
+
+  device::Device& device_;
+  const Pacing pacing_;
+  device::Stream stream_ = nullptr;
+  std::thread thread_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<Flight> flights_;
+  Flight* spare_ = nullptr;
+  Queue paced_, unhurried_;         // Not yet copied. Only the courier's thread takes from these.
+  Queue copying_, copying_on_own_;  // Apart, so that a stalled stream of the user's holds up no one else.
+  Transfer* half_sent_ = nullptr;   // Comes before all of paced_.
+  uint64_t window_bytes_ = 0;
+  uint64_t serial_ = 0;
+  uint64_t under_way_ = 0;
+  bool asleep_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace cutap::activations
