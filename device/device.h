@@ -94,6 +94,7 @@ class Device {
   // Around a call that may destroy the context: suspend() refuses new guards and waits out the rest.
   void suspend();
   void resume(bool destroyed);
+  bool suspended() const { return suspensions_.load() != 0; }
   bool lost() const { return lost_.load(); }
 
   // Whether work is done when its call returns, in memory that the host can read. Needs no guard.
@@ -106,8 +107,11 @@ class Device {
   virtual void destroy_stream(Stream stream) = 0;
   virtual Error wait(Stream stream, Event event) = 0;
   virtual Error capture_state(Stream stream, CaptureState& state) = 0;
-  // error_other_device unless the stream is this context's.
+  // error_other_device unless what this thread sends to the stream runs in this context. Needs no guard, and
+  // inside one a default stream always passes.
   virtual Error check_stream(Stream) { return 0; }
+  // The graph node that a capturing stream's latest work became, or null.
+  virtual const void* last_node(Stream) { return nullptr; }
 
   virtual Error create_event(Event& event, bool timed) = 0;
   virtual void destroy_event(Event event) = 0;

@@ -45,6 +45,11 @@ bool Courier::idle() const {
   return under_way_ == 0;
 }
 
+bool Courier::stopped() const {
+  const std::lock_guard lock(mutex_);
+  return stopping_;
+}
+
 Courier::Flight* Courier::take_flight(device::Error& error) {
   std::unique_lock lock(mutex_);
   Flight* flight = spare_ != nullptr ? std::exchange(spare_, spare_->next) : &flights_.emplace_back();

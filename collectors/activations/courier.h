@@ -78,6 +78,7 @@ class Courier {
   void abandon();
 
   bool idle() const;
+  bool stopped() const;
   device::Device& device() const { return device_; }
 
  private:

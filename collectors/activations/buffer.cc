@@ -1,0 +1,288 @@
+#include "collectors/activations/buffer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "collectors/activations/taps.h"
+
+namespace cutap::activations {
+
+Buffer::Buffer(device::Device& device, Courier* courier, Taps& taps, BufferOptions options)
+    : device_(device), courier_(courier), taps_(taps), options_(std::move(options)) {
+  slots_.reserve(options_.max_packets);
+  batches_.reserve(options_.max_packets);
+}
+
+device::Error Buffer::reserve(const char*& what) {
+  const size_t blocks = options_.max_packets;
+  const bool pinned = options_.pinned && courier_ != nullptr;
+  what = "pool";
+  device::Error error =
+      pool_.reserve(device_, pinned ? Slab::Kind::pinned : Slab::Kind::pageable, options_.pool_bytes, blocks);
+  if (error != 0 || courier_ == nullptr) return error;
+  what = "arena";
+  error = arena_.reserve(device_, Slab::Kind::device, options_.arena_bytes, blocks);
+  if (error != 0) return error;
+  what = "staging area";
+  return staging_.reserve(device_, Slab::Kind::device, options_.staging_bytes, 64);
+}
+
+// A device that cannot gather a strided tensor copies all the memory that the tensor spans, and the consumer's
+// thread picks the elements out of that.
+bool Buffer::gathers_on_host(const Shot& shot) const {
+  return shot.content == Content::tensor && !device_.can_gather(*shot.tensor);
+}
+
+uint64_t Buffer::snapshot_bytes(const Shot& shot) const {
+  if (shot.content == Content::statistics) return device::statistics_bytes;
+  if (!gathers_on_host(shot)) return shot.tensor->bytes();
+  return Extents::round_up(device::extent_of(*shot.tensor).bytes) + shot.tensor->bytes();
+}
+
+device::Error Buffer::snapshot(const Shot& shot, std::byte* slot, device::Stream stream, bool capturing) {
+  if (shot.content == Content::statistics) return device_.statistics(*shot.tensor, slot, stream);
+  if (shot.tensor->elements() == 0) return 0;
+  if (!gathers_on_host(shot)) return device_.gather(*shot.tensor, slot, stream, capturing);
+  const device::Extent extent = device::extent_of(*shot.tensor);
+  return device_.copy(slot, extent.first, extent.bytes, device::Direction::on_device, stream);
+}
+
+std::optional<Drop> Buffer::try_claim(uint64_t pool_bytes, uint64_t arena_bytes, size_t packets,
+                                      Batch*& batch) {
+  if (slots_in_use_ + packets > options_.max_packets) return Drop::too_many_packets;
+  const std::optional<Block> pool = pool_.extents().take(pool_bytes);
+  if (!pool) return Drop::pool_full;
+  const std::optional<Block> arena = arena_.extents().take(arena_bytes);
+  if (!arena) {
+    pool_.extents().give(*pool);
+    return Drop::arena_full;
+  }
+  batch = spare_batches_ != nullptr ? std::exchange(spare_batches_, spare_batches_->next_spare)
+                                    : &batches_.emplace_back();
+  *batch = {};
+  batch->receiver = this;
+  batch->pool = *pool;
+  batch->arena = *arena;
+  ++batches_in_flight_;
+  return std::nullopt;
+}
+
+std::optional<Drop> Buffer::claim(Lock& lock, uint64_t pool_bytes, uint64_t arena_bytes, size_t packets,
+                                  Batch*& batch) {
+  if (pool_bytes > pool_.extents().capacity() || arena_bytes > arena_.extents().capacity() ||
+      packets > options_.max_packets) {
+    return Drop::too_large;
+  }
+  std::optional<Drop> drop = try_claim(pool_bytes, arena_bytes, packets, batch);
+  if (!drop) return drop;
+  // Copies may have ended since anyone last looked, so even a buffer that never blocks looks once.
+  await_room(lock, [&] { return !(drop = try_claim(pool_bytes, arena_bytes, packets, batch)); });
+  return drop;
+}
+
+Buffer::Slot& Buffer::add_slot(Batch& batch, Slot* after, const Shot& shot, Clock::time_point now) {
+  Slot& slot = spare_slots_ != nullptr ? *std::exchange(spare_slots_, spare_slots_->next) : slots_.emplace_back();
+  ++slots_in_use_;
+  ++batch.unrecycled;
+  (after != nullptr ? after->next_in_batch : batch.slots) = &slot;
+  slot = {.packet = {.id = ++sequence_ * most_packets + (&slot - slots_.data()),
+                     .tap = shot.tap,
+                     .tensor = *shot.tensor,
+                     .step = shot.step,
+                     .meta = shot.meta,
+                     .created = now},
+          .batch = &batch,
+          .order = shot.order,
+          .content = shot.content,
+          .state = Slot::in_flight,
+          .counted = shot.counted,
+          .queued = shot.queued && shot.content == Content::tensor};
+
+  std::byte* landing = pool_.at(batch.pool) + shot.offset;
+  slot.packet.tensor.data = landing;
+  if (gathers_on_host(shot)) {
+    const device::Extent extent = device::extent_of(*shot.tensor);
+    slot.landing = landing + (static_cast<const std::byte*>(shot.tensor->data) - extent.first);
+    slot.packet.tensor.data = landing + Extents::round_up(extent.bytes);
+  }
+  if (slot.queued) {
+    slot.previous = newest_;
+    (newest_ != nullptr ? newest_->next : oldest_) = &slot;
+    newest_ = &slot;
+  }
+  ++(slot.queued ? counts_.queued : counts_.held);
+  return slot;
+}
+
+Outcome Buffer::allocate_users_memory(const Shot& shot, void*& memory) {
+  memory = options_.allocate(*shot.tensor);
+  if (memory == nullptr) return count_drop(Outcome::drop(Drop::allocator_failed));
+  if (!options_.pinned || device_.is_pinned(memory, shot.tensor->bytes())) return {};
+  if (options_.reclaim) options_.reclaim(memory);
+  return Outcome::refuse(
+      "the host allocator returned memory that is not pinned; pin it, or make the buffer unpinned "
+      "(pin_memory=False)");
+}
+
+Route Buffer::route_for(const Shot& shot) {
+  if (shot.content == Content::statistics) return Route::unhurried;
+  if (!options_.pinned) return Route::pageable;
+  if (!options_.own_stream) return Route::prompt;
+  // The user's stream may be capturing just now, and our wait would break that capture.
+  device::CaptureState state;
+  const bool free = device_.capture_state(*options_.own_stream, state) == 0 && state.status == state.none;
+  return free ? Route::own_stream : Route::prompt;
+}
+
+device::Error Buffer::send(Batch& batch, std::byte* destination, uint64_t bytes, Route route,
+                           device::Stream stream) {
+  if (courier_ == nullptr || bytes == 0 || batch.error != 0) {
+    const device::Error error = batch.error;
+    landed(batch);
+    return error;
+  }
+  batch.source = arena_.at(batch.arena);
+  batch.destination = destination;
+  batch.bytes = bytes;
+  batch.route = route;
+  batch.own_stream = options_.own_stream.value_or(nullptr);
+  return courier_->send(batch, stream);
+}
+
+Outcome Buffer::capture(const Shot& shot, device::Stream stream) {
+  const bool on_host = gathers_on_host(shot);
+  const uint64_t needed = snapshot_bytes(shot);
+  const uint64_t bytes = on_host ? device::extent_of(*shot.tensor).bytes : needed;
+  void* users = nullptr;
+  if (options_.allocate && bytes != 0) {
+    if (Outcome failed = allocate_users_memory(shot, users); failed.kind != Outcome::no_packet) return failed;
+  }
+  const bool direct = users != nullptr && !on_host;
+
+  Lock lock(mutex_);
+  if (to_reclaim_ != nullptr) reclaim(lock);
+  Batch* batch = nullptr;
+  if (const auto drop = claim(lock, direct ? 0 : needed, courier_ != nullptr ? bytes : 0, 1, batch)) {
+    lock.unlock();
+    if (users != nullptr && options_.reclaim) options_.reclaim(users);
+    return count_drop(Outcome::drop(*drop));
+  }
+  Slot& slot = add_slot(*batch, nullptr, shot, Clock::now());
+  if (users != nullptr) slot.packet.tensor.data = users;
+  slot.users_memory = users != nullptr;
+  const int64_t id = slot.packet.id;
+  if (courier_ != nullptr) announce();
+  lock.unlock();
+
+  std::byte* destination = direct ? static_cast<std::byte*>(users) : pool_.at(batch->pool);
+  batch->error = snapshot(shot, courier_ != nullptr ? arena_.at(batch->arena) : destination, stream, false);
+  const Route route = courier_ != nullptr ? route_for(shot) : Route::prompt;
+  const device::Error error = send(*batch, destination, bytes, route, stream);
+  if (error == 0) return Outcome::of(id);
+  recycle(id);  // Nobody learns its id. Its landing counts the drop.
+  return Outcome::failure(error);
+}
+
+std::optional<Drop> Buffer::grow_area(Block& area, uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Extents& staging = staging_.extents();
+  // A replay moves the whole area at once.
+  const uint64_t limit = std::min({staging.capacity(), arena_.extents().capacity(), pool_.extents().capacity()});
+  if (bytes > limit) return Drop::too_large;
+  if (area.bytes + bytes > limit) return Drop::staging_full;
+  if (area.bytes != 0 || bytes == 0) {
+    return staging.grow(area, bytes) ? std::nullopt : std::optional(Drop::staging_full);
+  }
+  const std::optional<Block> first = staging.take_growable(bytes, growing_areas_ != 0);
+  if (!first) return Drop::staging_full;
+  area = *first;
+  ++growing_areas_;
+  return std::nullopt;
+}
+
+void Buffer::finish_area() {
+  const std::lock_guard lock(mutex_);
+  --growing_areas_;
+}
+
+void Buffer::free_area(Block area) {
+  const std::lock_guard lock(mutex_);
+  staging_.extents().give(area);
+}
+
+void Buffer::copy_out(Block area, std::span<const Shot> shots, device::Stream stream,
+                      const std::shared_ptr<const Spoilage>& spoilage, uint64_t spoilage_at_launch) {
+  Lock lock(mutex_);
+  if (closed()) return;
+  Batch* batch = nullptr;
+  if (const auto drop = claim(lock, area.bytes, area.bytes, shots.size(), batch)) {
+    lock.unlock();
+    count_drop(Outcome::drop(*drop), shots.size());
+    return;
+  }
+  batch->spoilage = spoilage;
+  batch->spoilage_at_launch = spoilage_at_launch;
+  const Clock::time_point now = Clock::now();
+  Slot* last = nullptr;
+  for (const Shot& shot : shots) {
+    last = &add_slot(*batch, last, shot, now);
+    last->packet.from_graph = true;
+  }
+  announce();
+  lock.unlock();
+
+  if (area.bytes != 0) {
+    batch->error = device_.copy(arena_.at(batch->arena), staging_.at(area), area.bytes,
+                                device::Direction::on_device, stream);
+  }
+  send(*batch, pool_.at(batch->pool), area.bytes, route_for(shots.front()), stream);
+}
+
+Outcome Buffer::count_drop(Outcome outcome, uint64_t count) {
+  taps_.count_drops(outcome.reason, count);
+  const std::lock_guard lock(mutex_);
+  counts_.dropped += count;
+  return outcome;
+}
+
+void Buffer::landed(Transfer& transfer) {
+  auto& batch = static_cast<Batch&>(transfer);
+  std::optional<Drop> drop;
+  if (batch.error != 0) {
+    drop = Outcome::failure(batch.error).reason;
+  } else if (batch.spoilage && batch.spoilage->load() != batch.spoilage_at_launch) {
+    drop = Drop::unordered_replay;
+  }
+  batch.spoilage.reset();
+
+  const std::lock_guard lock(mutex_);
+  if (batch.unsettled) batch.pool = batch.arena = {};  // Never given back.
+  arena_.extents().give(batch.arena);
+  --batches_in_flight_;
+  for (Slot* next = batch.slots; next != nullptr;) {
+    Slot& slot = *std::exchange(next, next->next_in_batch);
+    const Packet& packet = slot.packet;
+    if (batch.unsettled) slot.users_memory = false;  // Nor is the user's.
+    if (drop) {
+      slot.state = Slot::lost;
+      slot.why_lost = *drop;
+      taps_.count_drops(*drop, 1);
+    } else if (slot.content == Content::statistics) {
+      taps_.publish(*packet.tap, packet.step, slot.order, device_.summarise(packet.tensor.data));
+    } else {
+      const bool wants_users_memory = packet.from_graph && options_.allocate && packet.tensor.elements() != 0;
+      slot.state = slot.landing != nullptr || wants_users_memory ? Slot::unfinished : Slot::ready;
+      if (slot.counted) taps_.count_capture(*packet.tap);
+    }
+    ++(drop ? counts_.dropped : counts_.arrived);
+    if (slot.content == Content::statistics) {
+      if (!slot.recycled) --counts_.held;
+      release(slot);
+    } else if (slot.recycled) {
+      retire(slot);
+    }
+  }
+  announce();
+}
+
+}  // namespace cutap::activations

@@ -1,0 +1,61 @@
+// One firing of a tap, and what can become of it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "device/device.h"
+#include "record/schema.h"
+
+namespace cutap::activations {
+
+using Drop = record::DropReason;
+
+struct Tap;
+
+enum class Content : uint8_t { tensor, statistics };
+
+// Which steps are sampled.
+struct Schedule {
+  uint32_t every = 0;  // 0: none by number.
+  bool from_nonfinite = false;
+
+  bool empty() const { return every == 0 && !from_nonfinite; }
+  bool due(uint64_t step, bool seen_nonfinite) const {
+    return every == 1 || (every != 0 && step % every == 0) || (from_nonfinite && seen_nonfinite);
+  }
+};
+
+struct Shot {
+  Tap* tap = nullptr;
+  const kernels::TensorView* tensor = nullptr;
+  uint64_t step = 0;
+  uint64_t order = 0;  // Among the firings of all taps, as they were enqueued.
+  uint64_t meta = 0;
+  Content content = Content::tensor;
+  bool counted = true;  // False for the tensor of a firing whose statistics count as the capture.
+  bool queued = true;
+  uint64_t offset = 0;  // In a graph's staging area.
+};
+
+struct Outcome {
+  enum Kind : uint8_t { packet, in_graph, no_packet, dropped, refused };
+
+  static Outcome of(int64_t id) { return {.kind = packet, .id = id}; }
+  static Outcome drop(Drop reason, device::Error error = 0) {
+    return {.kind = dropped, .reason = reason, .error = error};
+  }
+  static Outcome failure(device::Error error) {
+    const bool lost = error == device::error_lost || error == device::error_suspended;
+    return drop(lost ? Drop::device_lost : Drop::device_error, error);
+  }
+  static Outcome refuse(std::string problem) { return {.kind = refused, .problem = std::move(problem)}; }
+
+  Kind kind = no_packet;
+  Drop reason = {};
+  device::Error error = 0;
+  int64_t id = 0;
+  std::string problem{};  // The cause and the remedy, when refused.
+};
+
+}  // namespace cutap::activations
