@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "device/kernels/tensor.h"
 
@@ -22,6 +23,7 @@ inline constexpr Error error_unsupported = -1003;   // The device has no such op
 inline constexpr Error error_no_memory = -1004;     // Host memory, that is.
 inline constexpr Error error_not_recorded = -1005;  // Elapsed time of an event that was never recorded.
 inline constexpr Error error_other_device = -1006;  // The stream belongs to another device.
+inline constexpr Error error_no_thread = -1007;
 
 // DLPack's device types.
 inline constexpr int32_t cpu_type = 1;
@@ -131,8 +133,9 @@ class Device {
   // Null, or why reading this tensor would fault.
   virtual const char* check_tensor(const kernels::TensorView&, bool /*capturing*/) { return nullptr; }
 
-  // Loads what gather() and statistics() need, once. May wait for the device.
-  virtual void load_kernels() {}
+  // Loads what gather() and statistics() need. Call it once, before either. May wait for the device.
+  // Returns their handles.
+  virtual std::vector<const void*> load_kernels() { return {}; }
 
   // Writes the elements to device memory in row-major order. can_gather() needs no guard.
   virtual bool can_gather(const kernels::TensorView& tensor) const { return tensor.contiguous(); }

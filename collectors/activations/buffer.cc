@@ -69,6 +69,7 @@ std::optional<Drop> Buffer::try_claim(uint64_t pool_bytes, uint64_t arena_bytes,
 
 std::optional<Drop> Buffer::claim(Lock& lock, uint64_t pool_bytes, uint64_t arena_bytes, size_t packets,
                                   Batch*& batch) {
+  if (discarded_) return Drop::device_lost;
   if (pool_bytes > pool_.extents().capacity() || arena_bytes > arena_.extents().capacity() ||
       packets > options_.max_packets) {
     return Drop::too_large;
@@ -272,7 +273,7 @@ void Buffer::landed(Transfer& transfer) {
     } else {
       const bool wants_users_memory = packet.from_graph && options_.allocate && packet.tensor.elements() != 0;
       slot.state = slot.landing != nullptr || wants_users_memory ? Slot::unfinished : Slot::ready;
-      if (slot.counted) taps_.count_capture(*packet.tap);
+      if (slot.counted) packet.tap->captures.add();
     }
     ++(drop ? counts_.dropped : counts_.arrived);
     if (slot.content == Content::statistics) {

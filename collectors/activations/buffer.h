@@ -37,7 +37,7 @@ struct BufferOptions {
 // What a consumer sees. `tensor` is row-major host memory.
 struct Packet {
   int64_t id = 0;
-  const Tap* tap = nullptr;
+  Tap* tap = nullptr;
   kernels::TensorView tensor;
   uint64_t step = 0;
   uint64_t meta = 0;
@@ -59,7 +59,7 @@ using Spoilage = std::atomic<uint64_t>;
 
 // Any thread may call anything. The lock is never held across a call to the device, the courier or the user.
 // buffer.cc is the producer's side and buffer_queue.cc the consumer's.
-class Buffer final : private Receiver {
+class Buffer final : private Receiver, public std::enable_shared_from_this<Buffer> {
  public:
   static constexpr uint32_t most_packets = 1 << 20;
 
@@ -106,6 +106,9 @@ class Buffer final : private Receiver {
   void close();
   // Returns whether every copy has landed.
   bool settle(std::chrono::nanoseconds timeout);
+  // Returns whether every packet captured before the call has been recycled, in a buffer whose packets are
+  // recycled in order.
+  bool await_recycling(std::chrono::nanoseconds timeout);
   // Recycles every packet and forgets the user's functions.
   void discard();
   // After discard(): frees what the device can no longer touch, and returns whether that was everything.

@@ -207,6 +207,12 @@ bool Buffer::settle(nanoseconds timeout) {
   return await(lock, timeout, [&] { return batches_in_flight_ == 0; });
 }
 
+bool Buffer::await_recycling(nanoseconds timeout) {
+  Lock lock(mutex_);
+  const int64_t captured = sequence_;
+  return await(lock, timeout, [&] { return sequence_ - slots_in_use_ >= captured; });
+}
+
 void Buffer::discard() {
   Lock lock(mutex_);
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -218,6 +224,7 @@ void Buffer::discard() {
   }
   reclaim(lock);
   discarded_ = true;
+  closed_.store(true);
 }
 
 bool Buffer::release_memory() {

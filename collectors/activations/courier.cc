@@ -1,6 +1,7 @@
 #include "collectors/activations/courier.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -28,16 +29,11 @@ Courier::Flight& Courier::Queue::pop() { return *std::exchange(head, head->next)
 
 device::Error Courier::start(const StartThread& start_thread) {
   if (const device::Error error = device_.create_stream(stream_)) return error;
-  thread_ = start_thread("cutap-copy", [this] { run(); });
-  return 0;
-}
-
-void Courier::stop() {
-  std::unique_lock lock(mutex_);
-  if (std::exchange(stopping_, true)) return;
-  lock.unlock();
-  wake_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  running_ = true;
+  if (start_thread("cutap-copy", [this] { run(); })) return 0;
+  running_ = false;
+  device_.destroy_stream(stream_);
+  return device::error_no_thread;
 }
 
 bool Courier::idle() const {
@@ -75,6 +71,7 @@ device::Error Courier::send(Transfer& transfer, device::Stream producer) {
 
   std::unique_lock lock(mutex_);
   ++under_way_;
+  if (error == 0 && stopping_) error = device::error_lost;
   if (error != 0) {
     flight.error = error;
     flight.unsettled = flight.last = true;
@@ -232,8 +229,15 @@ bool Courier::send_unhurried(device::Error unusable) {
   return leader != nullptr;
 }
 
-void Courier::abandon() {
-  stop();
+void Courier::abandon(bool exiting) {
+  {
+    std::unique_lock lock(mutex_);
+    if (std::exchange(stopping_, true)) return;
+    exiting_ = exiting;
+    wake_.notify_all();
+    // A driver call that hangs must not hang the program too.
+    if (!wake_.wait_for(lock, std::chrono::seconds(2), [&] { return !running_; })) return;
+  }
   do {
     collect(copying_, device::error_lost);
     collect(copying_on_own_, device::error_lost);
@@ -266,6 +270,12 @@ void Courier::run() {
       wake_.wait_for(lock, half_sent_ != nullptr || paced_.head != nullptr ? pacing_period : polling_period);
     }
   }
+  running_ = false;
+  const bool park = exiting_;
+  wake_.notify_all();
+  lock.unlock();
+  if (!park) return;
+  for (;;) pause();
 }
 
 }  // namespace cutap::activations

@@ -6,14 +6,13 @@
 #include <deque>
 #include <functional>
 #include <mutex>
-#include <thread>
 
 #include "device/device.h"
 
 namespace cutap::activations {
 
-// Starts a thread that takes none of the program's signals.
-using StartThread = std::function<std::thread(const char* name, std::function<void()> run)>;
+// Starts a detached thread that takes none of the program's signals, and says whether it could.
+using StartThread = std::function<bool(const char* name, std::function<void()> run)>;
 
 // The copy engine is shared with the program and ignores priorities, so what we have queued on it is what the
 // program's own read-back may wait behind.
@@ -60,12 +59,9 @@ struct Transfer {
 class Courier {
  public:
   Courier(device::Device& device, Pacing pacing) : device_(device), pacing_(pacing) {}
-  ~Courier() { stop(); }
 
   // Needs a guard. Call it once, before the courier is shared.
   device::Error start(const StartThread& start_thread);
-  // Whatever is under way stays so until someone calls collect().
-  void stop();
 
   // Copies the source once the work now in `producer` is done. Needs a guard, and never waits. The transfer
   // lands whatever happens; an error that is returned has been counted that way.
@@ -74,8 +70,9 @@ class Courier {
   // Lands every transfer that the device has finished. Takes its own guard.
   void collect();
 
-  // Lands everything as lost. For when the context is gone, and for exit.
-  void abandon();
+  // Stops the thread and lands everything as lost, as it will whatever is sent later. For when the context is
+  // gone, and for exit, when the thread is parked: ending it would call into a driver that is shutting down.
+  void abandon(bool exiting);
 
   bool idle() const;
   bool stopped() const;
@@ -112,7 +109,6 @@ class Courier {
   device::Device& device_;
   const Pacing pacing_;
   device::Stream stream_ = nullptr;
-  std::thread thread_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
@@ -125,7 +121,9 @@ class Courier {
   uint64_t serial_ = 0;
   uint64_t under_way_ = 0;
   bool asleep_ = false;
+  bool running_ = false;
   bool stopping_ = false;
+  bool exiting_ = false;
 };
 
 }  // namespace cutap::activations

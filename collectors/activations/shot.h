@@ -5,11 +5,11 @@
 #include <string>
 
 #include "device/device.h"
-#include "record/schema.h"
+#include "record/schema/activations.h"
 
 namespace cutap::activations {
 
-using Drop = record::DropReason;
+using Drop = DropReason;
 
 struct Tap;
 

@@ -1,0 +1,114 @@
+// Follows recordings from their capture into graphs and executable graphs, and through each replay.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "collectors/activations/recording.h"
+
+namespace cutap::activations {
+
+// Any thread may call anything. Graphs, executable graphs and nodes are known by their handles, so report a
+// destruction before the handle can be reused. replays.cc keeps the books and replays_launch.cc orders the work.
+class Replays {
+ public:
+  using Handle = const void*;
+
+  // A recording as one executable graph runs it.
+  struct Binding;
+  using Bindings = std::vector<std::shared_ptr<Binding>>;
+  using Launch = std::shared_ptr<const Bindings>;
+
+  explicit Replays(Taps& taps) : taps_(taps) {}
+
+  // Needs a guard on `device`, on which `stream` is capturing.
+  Outcome add(uint64_t capture, device::Device& device, const Firing& firing, device::Stream stream);
+
+  // `graph` holds what was captured, and is null if nothing does. `fresh` says that the capture made it.
+  void capture_ended(uint64_t capture, Handle graph, bool succeeded, bool fresh);
+
+  void graph_created(Handle graph);
+  void graph_cloned(Handle clone, Handle original);
+  void child_added(Handle parent, Handle node, Handle child);
+  void body_added(Handle parent, Handle body);  // Of a conditional node.
+  // A node was disabled, destroyed or given other parameters. `child` is the graph that it now runs, if any.
+  void node_edited(Handle node, Handle child);
+  void graph_destroyed(Handle graph);
+
+  // Instantiation and update alike: from now on `exec` runs what `graph` holds now.
+  void bind(Handle exec, Handle graph, bool device_launchable);
+  void exec_destroyed(Handle exec);
+  // The executable graph became part of another, or can be launched where we cannot see.
+  void lose_track_of(Handle exec);
+
+  // False for nearly every graph without taps. Takes no lock.
+  bool may_be_tapped(Handle exec) const { return filter_[bucket(exec)].load(std::memory_order_relaxed) != 0; }
+
+  // Around a launch. Every launch that is not null must be passed to after_launch(), on the same thread.
+  Launch before_launch(Handle exec, device::Stream stream);
+  void after_launch(const Launch& launch, device::Stream stream, bool launched);
+
+  // Frees the staging memory of graphs that are gone and have finished running. Calls the device.
+  void sweep();
+
+ private:
+  struct Use {
+    std::shared_ptr<Recording> recording;
+    bool ordered = true;  // Each launch writes its slots exactly once.
+  };
+  struct Graph {
+    std::vector<Use> uses;
+    std::vector<Handle> bodies;
+    std::vector<Handle> nodes;
+  };
+  struct Exec {
+    uint64_t serial = 0;
+    Launch bindings;
+  };
+
+  static size_t bucket(Handle exec) { return reinterpret_cast<uintptr_t>(exec) * 0x9e3779b97f4a7c15 >> 52; }
+
+  void gather_uses(Handle graph, bool ordered, std::vector<Use>& uses, int depth = 0) const;
+  void forget_graph(Handle graph, bool stale);
+  void retire(const Launch& bindings);
+  void order(Binding& binding, device::Stream stream);
+  void follow(Binding& binding, device::Stream stream);
+
+  Taps& taps_;
+  std::array<std::atomic<uint32_t>, 4096> filter_ = {};
+
+  std::mutex mutex_;  // Never held across a call to a device.
+  std::multimap<uint64_t, std::shared_ptr<Recording>> capturing_;  // One for each capture and device.
+  std::unordered_map<Handle, Graph> graphs_;
+  std::unordered_multimap<Handle, std::weak_ptr<Recording>> nodes_;
+  std::unordered_map<Handle, Exec> execs_;
+  std::unordered_multimap<const Recording*, std::shared_ptr<Binding>> bindings_;  // The retired too.
+  Bindings retired_;
+  uint64_t serial_ = 0;
+};
+
+struct Replays::Binding {
+  std::shared_ptr<Recording> recording;
+  uint64_t exec_serial = 0;
+  bool ordered = true;
+
+  // Recorded after each launch and its copy out of staging.
+  std::atomic<device::Event> fence = nullptr;
+  std::atomic<uint32_t> launching = 0;  // Threads between before_launch() and after_launch().
+  std::atomic<uint32_t> readers = 0;    // Other bindings' launches that are looking at the fence.
+  std::atomic<bool> collided = false;   // Two threads launched at once, so the fence may not be the last.
+
+  // For the thread that is launching. Atomic only so that a collision is no data race.
+  std::atomic<uint64_t> spoilage = 0;
+  std::atomic<bool> dropping = false;
+  std::atomic<Drop> why_dropping = {};
+  std::atomic<bool> unfenced = false;  // The last launch has no fence behind it.
+  Recording::Scratch scratch;
+};
+
+}  // namespace cutap::activations

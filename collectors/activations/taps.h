@@ -1,0 +1,98 @@
+// The named taps, and everything that activations write to the record.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "collectors/activations/shot.h"
+#include "record/recorder.h"
+
+namespace cutap::activations {
+
+class Buffer;
+
+struct TapOptions {
+  bool health = true;
+  Schedule raw{};
+  std::shared_ptr<Buffer> buffer{};  // Null: raw tensors go to the dump folder.
+};
+
+struct TapHealth {
+  uint64_t steps = 0;
+  uint64_t measured = 0;
+  uint64_t nonfinite = 0;
+  int64_t first_nonfinite_step = -1;
+  device::Summary latest;
+};
+
+struct Tap {
+  uint32_t id = 0;
+  std::string name;
+  record::StringId text = {};
+  bool over_limit = false;  // It stands for every name past record::kMaxTaps.
+  record::Counter captures;
+  record::TapRow* row = nullptr;
+  std::atomic<uint64_t> steps = 0;
+
+  // Under the lock of Taps.
+  TapOptions options;
+  TapHealth health;
+  uint64_t latest_order = 0;
+  record::Counter nonfinite;
+  record::Gauge absmax, rms;
+  record::TapRow unrecorded_row = {};  // Where `row` points if the record had no room.
+};
+
+// Any thread may call anything, also with a buffer's or a courier's lock held.
+class Taps {
+ public:
+  explicit Taps(record::Recorder& recorder);
+
+  Tap& declare(std::string_view name, TapOptions options);
+  // Null for an id that this process did not hand out. 0 is the tap of captures that name none.
+  Tap* find(uint32_t id);
+  TapOptions options(const Tap& tap) const;
+  TapHealth health(const Tap& tap) const;
+  // Whether any tap would write to the dump folder.
+  bool any_dumps() const;
+  void report_pattern(std::string_view pattern, uint32_t matches);
+
+  // Returns the step of a firing, from the tap's own counter or a buffer's.
+  static uint64_t next_step(Tap& tap, std::atomic<uint64_t>& steps);
+  uint64_t next_orders(uint64_t count) { return orders_.fetch_add(count, std::memory_order_relaxed); }
+  static void mark_in_graph(Tap& tap);
+  bool seen_nonfinite() const { return seen_nonfinite_.load(std::memory_order_relaxed); }
+
+  void publish(Tap& tap, uint64_t step, uint64_t order, const device::Summary& summary);
+  void count_drops(Drop reason, uint64_t count) { drops_[static_cast<size_t>(reason)].add(count); }
+  void health_on();
+  void health_off(std::string_view device, std::string_view why);
+
+  record::Recorder& recorder() const { return recorder_; }
+
+ private:
+  static constexpr uint32_t slots = record::TapRow::kTable.capacity;
+
+  Tap& make(uint32_t index, std::string_view name);
+  void note_first_nonfinite(Tap& tap, uint64_t step, uint64_t order, const device::Summary& summary);
+
+  record::Recorder& recorder_;
+  const uint32_t id_base_;  // Differs from the parent's in a forked child.
+  std::array<record::Counter, record::kDropAdvice.size()> drops_;
+  std::array<std::atomic<Tap*>, slots> by_index_ = {};
+  std::atomic<uint64_t> orders_ = 1;
+  std::atomic<bool> seen_nonfinite_ = false;
+
+  mutable std::mutex mutex_;
+  std::array<std::unique_ptr<Tap>, slots> taps_;
+  std::map<std::string, Tap*, std::less<>> by_name_;
+  std::map<record::StringId, record::TapPatternRow*> patterns_;
+  bool health_off_ = false;
+};
+
+}  // namespace cutap::activations

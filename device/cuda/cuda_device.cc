@@ -1,0 +1,220 @@
+#include "device/cuda/cuda_device.h"
+
+#include <optional>
+
+#include "device/cuda/driver.h"
+#include "device/cupti/correlation.h"
+#include "device/kernels/module.h"
+
+namespace cutap::device {
+namespace {
+
+CUstream cu_stream(Stream stream) { return static_cast<CUstream>(stream); }
+CUevent cu_event(Event event) { return static_cast<CUevent>(event); }
+CUdeviceptr cu_pointer(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
+// CUDA 13's cuda.h has no type for the version that CUDA 12 drivers have too.
+using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                                    size_t*);
+using GetElapsedTime = CUresult (*)(float*, CUevent, CUevent);
+
+struct Whereabouts {
+  unsigned type = 0;  // A CUmemorytype, or 0 for memory that the driver does not know.
+  int ordinal = -1;
+  unsigned managed = 0;
+};
+
+std::optional<Whereabouts> whereabouts_of(const void* memory) {
+  Whereabouts found;
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                 CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  void* values[] = {&found.type, &found.ordinal, &found.managed};
+  if (CUTAP_DRIVER(cuPointerGetAttributes)(3, names, values, cu_pointer(memory)) != CUDA_SUCCESS) return {};
+  return found;
+}
+
+class CudaDevice final : public Device {
+ public:
+  using Device::Device;
+
+  Error enter(uint64_t& pushed) override {
+    CUcontext current = nullptr;
+    if (const CUresult error = CUTAP_DRIVER(cuCtxGetCurrent)(&current)) return error;
+    pushed = current != context() ? 1 : 0;
+    if (pushed == 0) return 0;
+    return CUTAP_DRIVER(cuCtxPushCurrent)(static_cast<CUcontext>(const_cast<void*>(context())));
+  }
+
+  // Undoing is tried twice, here and for the capture mode, since what is left behind would change the program.
+  void leave(uint64_t pushed) override {
+    CUcontext popped = nullptr;
+    if (pushed == 0 || CUTAP_DRIVER(cuCtxPopCurrent)(&popped) == CUDA_SUCCESS) return;
+    if (CUTAP_DRIVER(cuCtxGetCurrent)(&popped) == CUDA_SUCCESS && popped == context()) {
+      CUTAP_DRIVER(cuCtxPopCurrent)(&popped);
+    }
+  }
+
+  Error create_stream(Stream& stream) override {
+    CUstream made = nullptr;
+    const CUresult error = CUTAP_DRIVER(cuStreamCreate)(&made, CU_STREAM_NON_BLOCKING);
+    stream = made;
+    return error;
+  }
+  void destroy_stream(Stream stream) override { CUTAP_DRIVER(cuStreamDestroy)(cu_stream(stream)); }
+  Error wait(Stream stream, Event event) override {
+    return CUTAP_DRIVER(cuStreamWaitEvent)(cu_stream(stream), cu_event(event), 0);
+  }
+
+  Error capture_state(Stream stream, CaptureState& state) override {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    const CUresult error = capture_info(cu_stream(stream), &status, &id, nullptr, nullptr, nullptr);
+    // The legacy stream while a blocking stream captures: asking does no harm, but any work would.
+    const bool forbidden = error == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    state = {forbidden || status == CU_STREAM_CAPTURE_STATUS_INVALIDATED ? CaptureState::broken
+             : status == CU_STREAM_CAPTURE_STATUS_ACTIVE                 ? CaptureState::active
+                                                                         : CaptureState::none,
+             id};
+    return forbidden ? CUDA_SUCCESS : error;
+  }
+
+  const void* last_node(Stream stream) override {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode* nodes = nullptr;
+    size_t count = 0;
+    const CUresult error = capture_info(cu_stream(stream), &status, nullptr, nullptr, &nodes, &count);
+    return error == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1 ? nodes[0] : nullptr;
+  }
+
+  Error check_stream(Stream stream) override {
+    CUcontext owner = nullptr;
+    const CUresult error = is_default_cuda_stream(stream) ? CUTAP_DRIVER(cuCtxGetCurrent)(&owner)
+                                                          : CUTAP_DRIVER(cuStreamGetCtx)(cu_stream(stream), &owner);
+    if (error != CUDA_SUCCESS) return error;
+    return owner == context() ? 0 : error_other_device;
+  }
+
+  Error create_event(Event& event, bool timed) override {
+    CUevent made = nullptr;
+    const CUresult error = CUTAP_DRIVER(cuEventCreate)(&made, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+    event = made;
+    return error;
+  }
+  void destroy_event(Event event) override { CUTAP_DRIVER(cuEventDestroy)(cu_event(event)); }
+  Error record(Event event, Stream stream) override {
+    return CUTAP_DRIVER(cuEventRecord)(cu_event(event), cu_stream(stream));
+  }
+  Error query(Event event, bool& done) override {
+    const CUresult result = CUTAP_DRIVER(cuEventQuery)(cu_event(event));
+    done = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+  }
+  Error elapsed(Event start, Event end, double& seconds) override {
+    float milliseconds = 0;
+    const CUresult error =
+        CUTAP_DRIVER_AS(GetElapsedTime, "cuEventElapsedTime")(&milliseconds, cu_event(start), cu_event(end));
+    seconds = milliseconds * 1e-3;
+    return error;
+  }
+
+  Error allocate(size_t bytes, void*& memory) override {
+    CUdeviceptr made = 0;
+    const CUresult error = CUTAP_DRIVER(cuMemAlloc)(&made, bytes);
+    memory = reinterpret_cast<void*>(made);
+    return error;
+  }
+  void free(void* memory) override { CUTAP_DRIVER(cuMemFree)(cu_pointer(memory)); }
+  Error pin(void* memory, size_t bytes) override {
+    return CUTAP_DRIVER(cuMemHostRegister)(memory, bytes, CU_MEMHOSTREGISTER_PORTABLE);
+  }
+  void unpin(void* memory) override { CUTAP_DRIVER(cuMemHostUnregister)(memory); }
+  bool is_pinned(const void* memory, size_t bytes) override {
+    for (const size_t offset : {size_t{0}, bytes - 1}) {
+      const auto found = whereabouts_of(static_cast<const std::byte*>(memory) + offset);
+      if (!found || found->type != CU_MEMORYTYPE_HOST) return false;
+    }
+    return true;
+  }
+
+  Error copy(void* to, const void* from, size_t bytes, Direction direction, Stream stream) override {
+    const cupti::OwnCopies own;
+    switch (direction) {
+      case Direction::to_device:
+        return CUTAP_DRIVER(cuMemcpyHtoDAsync)(cu_pointer(to), from, bytes, cu_stream(stream));
+      case Direction::to_host:
+        return CUTAP_DRIVER(cuMemcpyDtoHAsync)(to, cu_pointer(from), bytes, cu_stream(stream));
+      case Direction::on_device:
+        return CUTAP_DRIVER(cuMemcpyDtoDAsync)(cu_pointer(to), cu_pointer(from), bytes, cu_stream(stream));
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+
+  // A kernel that reads a wrong address ends the program's context, so both ends are looked up. Memory that a
+  // graph allocates for itself is unknown to the driver until the graph runs.
+  const char* check_tensor(const kernels::TensorView& tensor, bool capturing) override {
+    const Extent extent = extent_of(tensor);
+    if (extent.bytes == 0) return nullptr;
+    for (const std::byte* end : {extent.first, extent.first + extent.bytes - 1}) {
+      const auto found = whereabouts_of(end);
+      if (!found || found->managed != 0) continue;
+      if (found->type == 0 && !capturing) {
+        return "the tensor is not in device memory; check its pointer, shape and strides";
+      }
+      if (found->type == CU_MEMORYTYPE_DEVICE && found->ordinal != index()) {
+        return "the tensor's memory is on another device than the tensor says";
+      }
+    }
+    return nullptr;
+  }
+
+  std::vector<const void*> load_kernels() override {
+    std::vector<const void*> loaded;
+    for (const CUfunction function : module_.emplace().functions()) {
+      if (function != nullptr) loaded.push_back(function);
+    }
+    return loaded;
+  }
+
+  bool can_gather(const kernels::TensorView& tensor) const override { return module_->can_gather(tensor); }
+  // In a graph, a kernel node costs less than a copy node, and is the same kind of node for any strides, as an
+  // update of the graph needs.
+  Error gather(const kernels::TensorView& tensor, void* destination, Stream stream, bool capturing) override {
+    const cupti::OwnCopies own;
+    return module_->gather(tensor, cu_pointer(destination), cu_stream(stream), /*as_kernel=*/capturing);
+  }
+
+  std::string_view statistics_refusal() const override { return module_->refusal(); }
+  Error statistics(const kernels::TensorView& tensor, void* result, Stream stream) override {
+    return module_->statistics(tensor, cu_pointer(result), cu_stream(stream));
+  }
+
+ private:
+  static constexpr auto capture_info = CUTAP_DRIVER_AS(GetCaptureInfo, "cuStreamGetCaptureInfo_v2");
+
+  Error relax_capture_rules(uint64_t& previous) override {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    const CUresult error = CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode);
+    previous = mode;
+    return error;
+  }
+  void restore_capture_rules(uint64_t previous) override {
+    for (int tries = 0; tries < 2; ++tries) {
+      auto mode = static_cast<CUstreamCaptureMode>(previous);
+      if (CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode) == CUDA_SUCCESS) return;
+    }
+  }
+
+  std::optional<kernels::Module> module_;
+};
+
+}  // namespace
+
+bool is_default_cuda_stream(Stream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+std::unique_ptr<Device> make_cuda_device(Backend& backend, int32_t index, const void* context) {
+  return std::make_unique<CudaDevice>(backend, index, context);
+}
+
+}  // namespace cutap::device
