@@ -59,6 +59,8 @@ class Activations {
   // Budgets of 0 become the configured ones. Throws SetupError.
   std::shared_ptr<Buffer> create_buffer(device::Device& device, BufferOptions options);
   void destroy_buffer(Buffer& buffer);
+  // What had to wait for a graph, a capture or a copy to end.
+  void free_destroyed_buffers();
 
   Outcome capture(Buffer& buffer, const Request& request);
   Outcome observe(device::Device& device, const Request& request);
@@ -108,7 +110,6 @@ class Activations {
   void make_dump(Lane& lane);
   std::vector<Lane*> started_lanes() const;
   std::vector<std::shared_ptr<Buffer>> all_buffers() const;
-  void free_destroyed_buffers();
 
   Outcome fire(device::Device& device, const Request& request, std::atomic<uint64_t>& steps,
                std::span<const Target> targets);

@@ -86,7 +86,7 @@ Buffer::Slot& Buffer::add_slot(Batch& batch, Slot* after, const Shot& shot, Cloc
   ++slots_in_use_;
   ++batch.unrecycled;
   (after != nullptr ? after->next_in_batch : batch.slots) = &slot;
-  slot = {.packet = {.id = ++sequence_ * most_packets + (&slot - slots_.data()),
+  slot = {.packet = {.id = taps_.next_packet_number() * most_packets + (&slot - slots_.data()),
                      .tap = shot.tap,
                      .tensor = *shot.tensor,
                      .step = shot.step,

@@ -97,6 +97,8 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
   // ---- Consumers.
 
   Outcome take(std::chrono::nanoseconds timeout, bool wait_for_more, Packet& packet);
+  // The oldest packet, arrived or not.
+  Outcome take_now(Packet& packet);
   Outcome wait(int64_t id, std::chrono::nanoseconds timeout, Packet& packet);
   bool recycle(int64_t id);
   BufferCounts counts() const;
@@ -189,7 +191,7 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
   Slot* to_reclaim_ = nullptr;
   uint32_t slots_in_use_ = 0;
   uint32_t batches_in_flight_ = 0;
-  int64_t sequence_ = 0;
+  int64_t slots_released_ = 0;
   BufferCounts counts_;
   bool discarded_ = false;
 };

@@ -91,6 +91,7 @@ void Buffer::release(Slot& slot) {
   slot.state = Slot::spare;
   slot.next = std::exchange(spare_slots_, &slot);
   --slots_in_use_;
+  ++slots_released_;
 }
 
 void Buffer::reclaim(Lock& lock) {
@@ -157,6 +158,18 @@ Outcome Buffer::take(nanoseconds timeout, bool wait_for_more, Packet& packet) {
   return {};
 }
 
+Outcome Buffer::take_now(Packet& packet) {
+  for (;;) {
+    if (Outcome arrived = take({}, /*wait_for_more=*/false, packet); arrived.kind == Outcome::packet) return arrived;
+    const std::lock_guard lock(mutex_);
+    if (oldest_ == nullptr) return {};
+    if (oldest_->state != Slot::in_flight) continue;
+    packet = for_consumer(oldest_->packet);
+    unqueue(*oldest_);
+    return Outcome::of(packet.id);
+  }
+}
+
 Outcome Buffer::wait(int64_t id, nanoseconds timeout, Packet& packet) {
   Lock lock(mutex_);
   Slot* slot = nullptr;
@@ -209,8 +222,8 @@ bool Buffer::settle(nanoseconds timeout) {
 
 bool Buffer::await_recycling(nanoseconds timeout) {
   Lock lock(mutex_);
-  const int64_t captured = sequence_;
-  return await(lock, timeout, [&] { return sequence_ - slots_in_use_ >= captured; });
+  const int64_t captured = slots_released_ + slots_in_use_;
+  return await(lock, timeout, [&] { return slots_released_ >= captured; });
 }
 
 void Buffer::discard() {

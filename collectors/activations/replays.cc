@@ -63,11 +63,6 @@ void Replays::forget_graph(Handle graph, bool stale) {
   for (const Handle body : gone.mapped().bodies) forget_graph(body, stale);
 }
 
-void Replays::graph_created(Handle graph) {
-  const std::lock_guard lock(mutex_);
-  forget_graph(graph, /*stale=*/true);
-}
-
 void Replays::graph_destroyed(Handle graph) {
   const std::lock_guard lock(mutex_);
   forget_graph(graph, /*stale=*/false);
@@ -120,13 +115,13 @@ void Replays::bind(Handle exec, Handle graph, bool device_launchable) {
   auto known = execs_.find(exec);
   if (known == execs_.end()) {
     if (uses.empty()) return;
-    known = execs_.emplace(exec, Exec{.serial = ++serial_}).first;
+    known = execs_.emplace(exec, Exec{++serial_, device_launchable, nullptr}).first;
     filter_[bucket(exec)].fetch_add(1);
   }
   Exec& entry = known->second;
   auto bindings = std::make_shared<Bindings>();
   for (const Use& use : uses) {
-    if (device_launchable) use.recording->lose_track();
+    if (entry.device_launchable) use.recording->lose_track();
     const auto binding = bindings->emplace_back(std::make_shared<Binding>());
     binding->recording = use.recording;
     binding->exec_serial = entry.serial;
@@ -141,6 +136,11 @@ void Replays::bind(Handle exec, Handle graph, bool device_launchable) {
   if (crowded) sweep();
 }
 
+bool Replays::has(Handle exec) {
+  const std::lock_guard lock(mutex_);
+  return execs_.contains(exec);
+}
+
 void Replays::exec_destroyed(Handle exec) {
   if (!may_be_tapped(exec)) return;
   const std::lock_guard lock(mutex_);
@@ -148,13 +148,6 @@ void Replays::exec_destroyed(Handle exec) {
     filter_[bucket(exec)].fetch_sub(1);
     retire(gone.mapped().bindings);
   }
-}
-
-void Replays::lose_track_of(Handle exec) {
-  const std::lock_guard lock(mutex_);
-  const auto known = execs_.find(exec);
-  if (known == execs_.end()) return;
-  for (const auto& binding : *known->second.bindings) binding->recording->lose_track();
 }
 
 }  // namespace cutap::activations

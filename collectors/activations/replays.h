@@ -32,8 +32,7 @@ class Replays {
   // `graph` holds what was captured, and is null if nothing does. `fresh` says that the capture made it.
   void capture_ended(uint64_t capture, Handle graph, bool succeeded, bool fresh);
 
-  void graph_created(Handle graph);
-  void graph_cloned(Handle clone, Handle original);
+  void graph_cloned(Handle clone, Handle original);  // With no original, a new and empty graph.
   void child_added(Handle parent, Handle node, Handle child);
   void body_added(Handle parent, Handle body);  // Of a conditional node.
   // A node was disabled, destroyed or given other parameters. `child` is the graph that it now runs, if any.
@@ -43,11 +42,11 @@ class Replays {
   // Instantiation and update alike: from now on `exec` runs what `graph` holds now.
   void bind(Handle exec, Handle graph, bool device_launchable);
   void exec_destroyed(Handle exec);
-  // The executable graph became part of another, or can be launched where we cannot see.
-  void lose_track_of(Handle exec);
 
   // False for nearly every graph without taps. Takes no lock.
   bool may_be_tapped(Handle exec) const { return filter_[bucket(exec)].load(std::memory_order_relaxed) != 0; }
+
+  bool has(Handle exec);
 
   // Around a launch. Every launch that is not null must be passed to after_launch(), on the same thread.
   Launch before_launch(Handle exec, device::Stream stream);
@@ -68,6 +67,7 @@ class Replays {
   };
   struct Exec {
     uint64_t serial = 0;
+    bool device_launchable = false;
     Launch bindings;
   };
 

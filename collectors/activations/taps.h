@@ -65,6 +65,8 @@ class Taps {
   // Returns the step of a firing, from the tap's own counter or a buffer's.
   static uint64_t next_step(Tap& tap, std::atomic<uint64_t>& steps);
   uint64_t next_orders(uint64_t count) { return orders_.fetch_add(count, std::memory_order_relaxed); }
+  // From 1, and shared by all buffers, so that none takes another's packet for its own.
+  int64_t next_packet_number() { return packets_.fetch_add(1, std::memory_order_relaxed); }
   static void mark_in_graph(Tap& tap);
   bool seen_nonfinite() const { return seen_nonfinite_.load(std::memory_order_relaxed); }
 
@@ -86,6 +88,7 @@ class Taps {
   std::array<record::Counter, record::kDropAdvice.size()> drops_;
   std::array<std::atomic<Tap*>, slots> by_index_ = {};
   std::atomic<uint64_t> orders_ = 1;
+  std::atomic<int64_t> packets_ = 1;
   std::atomic<bool> seen_nonfinite_ = false;
 
   mutable std::mutex mutex_;

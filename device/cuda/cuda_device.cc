@@ -17,6 +17,7 @@ CUdeviceptr cu_pointer(const void* memory) { return reinterpret_cast<CUdeviceptr
 using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
                                     size_t*);
 using GetElapsedTime = CUresult (*)(float*, CUevent, CUevent);
+constexpr auto capture_info = CUTAP_DRIVER_AS(GetCaptureInfo, "cuStreamGetCaptureInfo_v2");
 
 struct Whereabouts {
   unsigned type = 0;  // A CUmemorytype, or 0 for memory that the driver does not know.
@@ -189,8 +190,6 @@ class CudaDevice final : public Device {
   }
 
  private:
-  static constexpr auto capture_info = CUTAP_DRIVER_AS(GetCaptureInfo, "cuStreamGetCaptureInfo_v2");
-
   Error relax_capture_rules(uint64_t& previous) override {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     const CUresult error = CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode);
@@ -211,6 +210,14 @@ class CudaDevice final : public Device {
 
 bool is_default_cuda_stream(Stream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+std::optional<uint64_t> cuda_capture_id(Stream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  const CUresult error = capture_info(cu_stream(stream), &status, &id, nullptr, nullptr, nullptr);
+  if (error != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return std::nullopt;
+  return id;
 }
 
 std::unique_ptr<Device> make_cuda_device(Backend& backend, int32_t index, const void* context) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "device/device.h"
 
@@ -11,6 +12,9 @@ std::unique_ptr<Device> make_cuda_device(Backend& backend, int32_t index, const 
 
 // Whether a stream is one of the default ones, which belong to whichever context is current.
 bool is_default_cuda_stream(Stream stream);
+
+// The id of the capture that a stream has just begun, as Device::capture_state() will give it.
+std::optional<uint64_t> cuda_capture_id(Stream stream);
 
 // For the hook of a call that destroys contexts. Whether `context` is the primary one of device `index`; and,
 // once that is gone, that our reference to it is too.
