@@ -71,7 +71,7 @@ activations::BufferOptions buffer_options_from(const cutap_buffer_options& given
 
 void describe_packet(const activations::Packet& packet, cutap_packet* out) {
   const kernels::TensorView& tensor = packet.tensor;
-  cutap_packet result = {.flags = packet.from_graph ? CUTAP_PACKET_FROM_GRAPH : 0U,
+  cutap_packet result = {.flags = packet.from_graph ? uint32_t{CUTAP_PACKET_FROM_GRAPH} : 0U,
                          .id = packet.id,
                          .data = const_cast<void*>(tensor.data),
                          .bytes = tensor.bytes(),

@@ -127,7 +127,9 @@ CUTAP_API cutap_outcome cutap_capture_at(const cutap_capture* capture, const voi
  * time is up, or the buffer is closed and empty. A packet lost to a device error is counted and left out. */
 CUTAP_API cutap_outcome cutap_buffer_take(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
 
-/* The same, but returns CUTAP_NO_PACKET at once when nothing is queued. */
+/* The same, but returns CUTAP_NO_PACKET at once when nothing is queued. With CUTAP_UNARRIVED for a timeout it
+ * takes the oldest packet even if its copy is under way: call cutap_buffer_wait() before you read it. */
+#define CUTAP_UNARRIVED INT64_MIN
 CUTAP_API cutap_outcome cutap_buffer_drain(cutap_buffer* buffer, int64_t timeout_ns, cutap_packet* packet);
 
 /* A packet's event: waits for its bytes, and leaves it in the queue if it is there. Returns `id` when they
