@@ -49,8 +49,10 @@ activations::Config ActivationsPart::configure() {
       .rank = identify(settings).rank,
       .start_thread = Agent::start_thread,
       // Another backend promises to report its graphs by saying that a stream captures.
-      .follows_capture = [this](const device::Device& device,
-                                uint64_t id) { return device.type() != device::cuda_type || open_captures_.has(id); },
+      .follows_capture =
+          [this](const device::Device& device, uint64_t id) {
+            return device.type() != device::cuda_type || open_captures_.has(id);
+          },
       .any_capture_open = [this] { return !open_captures_.empty(); },
       .on_device_ready =
           [this](const std::vector<const void*>& kernels) {

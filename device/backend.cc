@@ -103,7 +103,8 @@ DeviceName parse_device_name(std::string_view name) {
   if (count <= 0) return {.problem = "there is no " + kind + " device: " + backend->why_none()};
   if (colon == std::string_view::npos) index = backend->current_index();
   if (index >= count) {
-    return {.problem = "there is no device " + quoted + "; the last is " + kind + ":" + std::to_string(count - 1)};
+    return {.problem =
+                "there is no device " + quoted + "; the last is " + kind + ":" + std::to_string(count - 1)};
   }
   return {backend, index};
 }

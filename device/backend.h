@@ -57,7 +57,8 @@ const char* add_backend(std::unique_ptr<Backend> backend);
 
 // "cuda:1" taken apart. With no index it means the calling thread's current device.
 struct DeviceName {
-  Backend* backend = nullptr;  // Null when the name is wrong, and then `problem` gives the cause and the remedy.
+  Backend* backend =
+      nullptr;  // Null when the name is wrong, and then `problem` gives the cause and the remedy.
   int32_t index = 0;
   std::string problem{};
 };

@@ -64,8 +64,8 @@ class Backend;
 // its comment says otherwise.
 class Device {
  public:
-  // Makes the device current for cutap's own calls, keeps those from disturbing a stream capture, and restores
-  // both. While one is held the context cannot be destroyed under us.
+  // Makes the device current for cutap's own calls, keeps those from disturbing a stream capture, and
+  // restores both. While one is held the context cannot be destroyed under us.
   class Guard {
    public:
     explicit Guard(Device& device);

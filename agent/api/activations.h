@@ -35,9 +35,12 @@ cutap_outcome outcome_call(Body&& body) {
 }
 
 inline cutap_status fail(const activations::SetupError& error) {
-  return fail(error.error == device::error_no_memory ? CUTAP_OUT_OF_MEMORY : CUTAP_DEVICE_ERROR, error.what());
+  return fail(error.error == device::error_no_memory ? CUTAP_OUT_OF_MEMORY : CUTAP_DEVICE_ERROR,
+              error.what());
 }
 
-inline std::chrono::nanoseconds timeout_from(int64_t ns) { return std::chrono::nanoseconds(std::max<int64_t>(ns, 0)); }
+inline std::chrono::nanoseconds timeout_from(int64_t ns) {
+  return std::chrono::nanoseconds(std::max<int64_t>(ns, 0));
+}
 
 }  // namespace cutap::agent

@@ -54,7 +54,8 @@ activations::BufferOptions buffer_options_from(const cutap_buffer_options& given
   if (given.max_packets != 0) options.max_packets = given.max_packets;
   if ((given.flags & CUTAP_BUFFER_OWN_STREAM) != 0) options.own_stream = given.stream;
   if ((given.flags & CUTAP_BUFFER_BLOCKING) != 0) {
-    options.block_for = given.block_ns > 0 ? std::chrono::nanoseconds(given.block_ns) : std::chrono::minutes(1);
+    options.block_for =
+        given.block_ns > 0 ? std::chrono::nanoseconds(given.block_ns) : std::chrono::minutes(1);
   }
   if (given.allocate != nullptr) {
     options.allocate = [allocate = given.allocate, user = given.user](const kernels::TensorView& view) {
@@ -118,11 +119,13 @@ cutap_status cutap_buffer_create(const cutap_buffer_options* options, cutap_buff
     cutap::activations::BufferOptions converted = buffer_options_from(given);
     auto& part = agent.part<ActivationsPart>();
     std::string problem;
-    cutap::device::Device* device = part.devices().open(&required(given.device, "the device's name"), problem);
+    cutap::device::Device* device =
+        part.devices().open(&required(given.device, "the device's name"), problem);
     if (device == nullptr) return fail(CUTAP_UNAVAILABLE, problem);
     try {
       part.collector().free_destroyed_buffers();
-      *buffer = new cutap_buffer{&agent, &part.collector(), part.collector().create_buffer(*device, std::move(converted))};
+      *buffer = new cutap_buffer{&agent, &part.collector(),
+                                 part.collector().create_buffer(*device, std::move(converted))};
     } catch (const cutap::activations::SetupError& error) {
       return fail(error);
     }
@@ -159,22 +162,24 @@ cutap_outcome cutap_buffer_drain(cutap_buffer* buffer, int64_t timeout_ns, cutap
 
 cutap_outcome cutap_buffer_wait(cutap_buffer* buffer, int64_t id, int64_t timeout_ns, cutap_packet* packet) {
   cutap_packet unwanted = {.size = sizeof unwanted};
-  return cutap::agent::take_packet(buffer, packet != nullptr ? packet : &unwanted, [&](Buffer& from, Packet& found) {
-    return from.wait(id, timeout_from(timeout_ns), found);
-  });
+  return cutap::agent::take_packet(
+      buffer, packet != nullptr ? packet : &unwanted,
+      [&](Buffer& from, Packet& found) { return from.wait(id, timeout_from(timeout_ns), found); });
 }
 
 cutap_status cutap_buffer_recycle(cutap_buffer* buffer, int64_t id) {
   return api_call([&](Agent&) {
     if (buffer_behind(buffer).recycle(id)) return CUTAP_OK;
-    return cutap::agent::fail(CUTAP_INVALID_ARGUMENT, "the packet was already recycled, or is another buffer's");
+    return cutap::agent::fail(CUTAP_INVALID_ARGUMENT,
+                              "the packet was already recycled, or is another buffer's");
   });
 }
 
 cutap_status cutap_buffer_get_counts(cutap_buffer* buffer, cutap_buffer_counts* counts) {
   return api_call([&](Agent&) {
     const cutap::activations::BufferCounts now = buffer_behind(buffer).counts();
-    cutap::agent::write_sized(counts, {0, now.queued, now.held, now.arrived, now.dropped, now.pool_used_bytes});
+    cutap::agent::write_sized(counts,
+                              {0, now.queued, now.held, now.arrived, now.dropped, now.pool_used_bytes});
     return CUTAP_OK;
   });
 }

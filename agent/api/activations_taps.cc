@@ -8,26 +8,30 @@ constexpr int32_t dlpack_pinned_host = 3;
 
 activations::Tap& tap_behind(activations::Activations& collector, cutap_tap id) {
   activations::Tap* tap = collector.taps().find(id);
-  if (tap == nullptr) throw std::invalid_argument("there is no such tap in this process; call cutap_tap_create()");
+  if (tap == nullptr)
+    throw std::invalid_argument("there is no such tap in this process; call cutap_tap_create()");
   return *tap;
 }
 
 void view_tensor(const cutap_tensor& tensor, const void* data, kernels::TensorView& view) {
   const auto dtype = kernels::dtype_from_dlpack(tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes);
   if (!dtype) {
-    throw std::invalid_argument("cutap cannot read this dtype (DLPack code " + std::to_string(tensor.dtype.code) +
-                                ", " + std::to_string(tensor.dtype.bits) + " bits, " +
-                                std::to_string(tensor.dtype.lanes) + " lanes); view it as an integer or float type");
+    throw std::invalid_argument("cutap cannot read this dtype (DLPack code " +
+                                std::to_string(tensor.dtype.code) + ", " + std::to_string(tensor.dtype.bits) +
+                                " bits, " + std::to_string(tensor.dtype.lanes) +
+                                " lanes); view it as an integer or float type");
   }
   const void* first = data != nullptr ? static_cast<const std::byte*>(data) + tensor.byte_offset : nullptr;
-  if (const char* problem = kernels::describe(first, *dtype, tensor.ndim, tensor.shape, tensor.strides, view)) {
+  if (const char* problem =
+          kernels::describe(first, *dtype, tensor.ndim, tensor.shape, tensor.strides, view)) {
     throw std::invalid_argument(problem);
   }
 }
 
 [[noreturn]] void refuse_wrong_device(const device::Device& wanted, int32_t type, int32_t index) {
   const device::Backend* backend = device::find_backend(type);
-  std::string name = backend != nullptr ? std::string(backend->kind()) : "device type " + std::to_string(type);
+  std::string name =
+      backend != nullptr ? std::string(backend->kind()) : "device type " + std::to_string(type);
   if (type != CUTAP_CPU) name += ":" + std::to_string(index);
   throw std::invalid_argument("the tensor is on " + name + ", but the buffer is for " + wanted.name());
 }
@@ -36,12 +40,14 @@ cutap_outcome fire_tap(Agent& agent, const cutap_capture& capture, const void* d
   const int64_t start_ns = record::now_ns();
   auto& part = agent.part<ActivationsPart>();
   activations::Activations& collector = part.collector();
-  activations::Request request = {.tap = &tap_behind(collector, capture.tap),
-                                  .stream = capture.stream,
-                                  .meta = meta,
-                                  .queued = capture.buffer == nullptr || (capture.flags & CUTAP_CAPTURE_UNQUEUED) == 0};
+  activations::Request request = {
+      .tap = &tap_behind(collector, capture.tap),
+      .stream = capture.stream,
+      .meta = meta,
+      .queued = capture.buffer == nullptr || (capture.flags & CUTAP_CAPTURE_UNQUEUED) == 0};
   view_tensor(capture.tensor, data, request.tensor);
-  const bool on_host = capture.tensor.device_type == CUTAP_CPU || capture.tensor.device_type == dlpack_pinned_host;
+  const bool on_host =
+      capture.tensor.device_type == CUTAP_CPU || capture.tensor.device_type == dlpack_pinned_host;
   const int32_t type = on_host ? CUTAP_CPU : capture.tensor.device_type;
   const int32_t index = on_host ? 0 : capture.tensor.device_index;
 
@@ -51,8 +57,8 @@ cutap_outcome fire_tap(Agent& agent, const cutap_capture& capture, const void* d
       buffer != nullptr ? &buffer->device() : part.devices().open(type, index, capture.stream, problem);
   if (device == nullptr) throw std::invalid_argument(problem);
   if (device->type() != type || device->index() != index) refuse_wrong_device(*device, type, index);
-  const cutap_outcome outcome =
-      to_c(buffer != nullptr ? collector.capture(*buffer, request) : collector.observe(*device, request), device);
+  const cutap_outcome outcome = to_c(
+      buffer != nullptr ? collector.capture(*buffer, request) : collector.observe(*device, request), device);
 
   const ThreadState* thread = Agent::thread();
   agent.recorder().emit({.start_ns = start_ns,
@@ -74,8 +80,9 @@ using cutap::agent::outcome_call;
 using cutap::agent::required;
 
 cutap_outcome cutap_capture_at(const cutap_capture* capture, const void* data, uint64_t meta) {
-  return outcome_call(
-      [&](Agent& agent) { return cutap::agent::fire_tap(agent, cutap::agent::read_sized(capture), data, meta); });
+  return outcome_call([&](Agent& agent) {
+    return cutap::agent::fire_tap(agent, cutap::agent::read_sized(capture), data, meta);
+  });
 }
 
 cutap_outcome cutap_buffer_capture(cutap_buffer* buffer, const cutap_tensor* tensor, cutap_stream stream,
@@ -100,7 +107,8 @@ cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options
   return api_call([&](Agent& agent) {
     if (required(name, "the tap's name") == '\0') throw std::invalid_argument("a tap's name cannot be empty");
     cutap_tap& id = required(tap, "the place for the tap");
-    const cutap_tap_options given = options != nullptr ? cutap::agent::read_sized(options) : cutap_tap_options{};
+    const cutap_tap_options given =
+        options != nullptr ? cutap::agent::read_sized(options) : cutap_tap_options{};
     if (given.flags > (CUTAP_TAP_NO_HEALTH | CUTAP_TAP_RAW_FROM_NONFINITE)) {
       throw std::invalid_argument("this cutap does not know one of the tap's flags");
     }
@@ -110,7 +118,8 @@ cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options
     if (given.buffer != nullptr) {
       converted.buffer = cutap::agent::buffer_behind(given.buffer).shared_from_this();
     } else if (!converted.raw.empty() && agent.settings().text(cutap::setting::dump).empty()) {
-      throw std::invalid_argument("raw tensors need somewhere to go: give the tap a buffer, or set CUTAP_DUMP (--dump)");
+      throw std::invalid_argument(
+          "raw tensors need somewhere to go: give the tap a buffer, or set CUTAP_DUMP (--dump)");
     }
     id = agent.part<ActivationsPart>().collector().taps().declare(name, std::move(converted)).id;
     return CUTAP_OK;
@@ -120,13 +129,15 @@ cutap_status cutap_tap_create(const char* name, const cutap_tap_options* options
 cutap_status cutap_tap_get_health(cutap_tap tap, cutap_tap_health* health) {
   return api_call([&](Agent& agent) {
     cutap::activations::Activations& collector = agent.part<ActivationsPart>().collector();
-    const cutap::activations::TapHealth now = collector.taps().health(cutap::agent::tap_behind(collector, tap));
+    const cutap::activations::TapHealth now =
+        collector.taps().health(cutap::agent::tap_behind(collector, tap));
     const cutap::device::Summary& s = now.latest;
-    cutap::agent::write_sized(health, {.steps = now.steps,
-                                       .measured = now.measured,
-                                       .nonfinite = now.nonfinite,
-                                       .first_nonfinite_step = now.first_nonfinite_step,
-                                       .latest = {s.elements, s.nans, s.infinities, s.min, s.max, s.mean, s.rms}});
+    cutap::agent::write_sized(health,
+                              {.steps = now.steps,
+                               .measured = now.measured,
+                               .nonfinite = now.nonfinite,
+                               .first_nonfinite_step = now.first_nonfinite_step,
+                               .latest = {s.elements, s.nans, s.infinities, s.min, s.max, s.mean, s.rms}});
     return CUTAP_OK;
   });
 }
@@ -156,7 +167,8 @@ cutap_status cutap_taps_flush(int64_t timeout_ns) {
 
 cutap_status cutap_taps_report_pattern(const char* pattern, uint32_t matches) {
   return api_call([&](Agent& agent) {
-    agent.part<ActivationsPart>().collector().taps().report_pattern(&required(pattern, "the pattern"), matches);
+    agent.part<ActivationsPart>().collector().taps().report_pattern(&required(pattern, "the pattern"),
+                                                                    matches);
     return CUTAP_OK;
   });
 }

@@ -88,7 +88,8 @@ cutap_status cutap_device_get_properties(const char* name, cutap_device_properti
 cutap_status cutap_device_open(const char* name, cutap_device** device) {
   return api_call([&](Agent& agent) {
     std::string problem;
-    Device* opened = agent.part<cutap::agent::ActivationsPart>().devices().open(&required(name, "the name"), problem);
+    Device* opened =
+        agent.part<cutap::agent::ActivationsPart>().devices().open(&required(name, "the name"), problem);
     required(device, "the place for the device") = reinterpret_cast<cutap_device*>(opened);
     return opened != nullptr ? CUTAP_OK : cutap::agent::fail(CUTAP_UNAVAILABLE, problem);
   });
@@ -99,7 +100,8 @@ cutap_status cutap_device_enter(cutap_device* device, uint64_t* previous) {
   return api_call([&](Agent&) {
     Device& entered = cutap::agent::device_behind(device);
     uint64_t& saved = required(previous, "the place for the previous device");
-    return cutap::agent::status_of(entered, entered.lost() ? cutap::device::error_lost : entered.enter(saved));
+    return cutap::agent::status_of(entered,
+                                   entered.lost() ? cutap::device::error_lost : entered.enter(saved));
   });
 }
 
@@ -108,7 +110,8 @@ void cutap_device_leave(cutap_device* device, uint64_t previous) {
 }
 
 cutap_status cutap_device_allocate(cutap_device* device, size_t bytes, void** memory) {
-  return on_device(device, [&](Device& d) { return d.allocate(bytes, required(memory, "the place for the memory")); });
+  return on_device(
+      device, [&](Device& d) { return d.allocate(bytes, required(memory, "the place for the memory")); });
 }
 
 void cutap_device_free(cutap_device* device, void* memory) {
@@ -127,7 +130,8 @@ cutap_status cutap_device_copy(cutap_device* device, void* destination, const vo
 }
 
 cutap_status cutap_stream_create(cutap_device* device, cutap_stream* stream) {
-  return on_device(device, [&](Device& d) { return d.create_stream(required(stream, "the place for the stream")); });
+  return on_device(device,
+                   [&](Device& d) { return d.create_stream(required(stream, "the place for the stream")); });
 }
 
 void cutap_stream_destroy(cutap_device* device, cutap_stream stream) {
@@ -145,7 +149,8 @@ cutap_status cutap_stream_wait(cutap_device* device, cutap_stream stream, cutap_
 }
 
 cutap_status cutap_event_create(cutap_device* device, cutap_event* event) {
-  return on_device(device, [&](Device& d) { return d.create_event(required(event, "the place for the event"), true); });
+  return on_device(
+      device, [&](Device& d) { return d.create_event(required(event, "the place for the event"), true); });
 }
 
 void cutap_event_destroy(cutap_device* device, cutap_event event) {
@@ -167,7 +172,8 @@ cutap_status cutap_event_query(cutap_device* device, cutap_event event, int32_t*
 
 // Polls, so that no guard is held for as long as the device takes.
 cutap_status cutap_event_synchronize(cutap_device* device, cutap_event event) {
-  for (std::chrono::microseconds pause(8);; pause = std::min(pause * 5 / 4, std::chrono::microseconds(1000))) {
+  for (std::chrono::microseconds pause(8);;
+       pause = std::min(pause * 5 / 4, std::chrono::microseconds(1000))) {
     int32_t done = 0;
     const cutap_status status = cutap_event_query(device, event, &done);
     if (status != CUTAP_OK || done != 0) return status;

@@ -22,7 +22,8 @@ class RegisteredDevice final : public device::Device {
   RegisteredDevice(device::Backend& backend, int32_t index, const cutap_backend& calls)
       : Device(backend, index, nullptr), calls_(calls), user_(calls.user) {
     if (calls.statistics != nullptr) return;
-    refusal_ = "the backend of " + name() + " has no statistics function, so health is off there; raw capture " +
+    refusal_ = "the backend of " + name() +
+               " has no statistics function, so health is off there; raw capture " +
                "still works (cutap_backend.statistics turns it on)";
   }
 
@@ -153,7 +154,8 @@ struct AnnouncedReplays : ThreadLocal {
   std::vector<std::pair<const void*, activations::Replays::Launch>> launches;
 };
 
-void report_to_taps(activations::Replays& replays, cutap_graph_moment moment, const void* graph, Stream stream) {
+void report_to_taps(activations::Replays& replays, cutap_graph_moment moment, const void* graph,
+                    Stream stream) {
   const auto capture = reinterpret_cast<uintptr_t>(graph);
   auto& announced = required(Agent::thread(), "the thread's state").local<AnnouncedReplays>().launches;
   switch (moment) {
@@ -167,7 +169,8 @@ void report_to_taps(activations::Replays& replays, cutap_graph_moment moment, co
       break;
     case CUTAP_GRAPH_WILL_REPLAY:
       announced.reserve(announced.size() + 1);
-      if (auto launch = replays.before_launch(graph, stream)) announced.emplace_back(graph, std::move(launch));
+      if (auto launch = replays.before_launch(graph, stream))
+        announced.emplace_back(graph, std::move(launch));
       break;
     case CUTAP_GRAPH_REPLAYED:
     case CUTAP_GRAPH_REPLAY_FAILED:

@@ -113,8 +113,8 @@ void EndContext::suspend(const void* context) {
     if (primary_of_ < 0) return device->context() != context;
     return device->index() != primary_of_ || !device::is_primary_context(primary_of_, device->context());
   });
-  // Programs end with a reset, and expect their last steps' health. A release may well leave the context in use,
-  // so it waits only for copies that are nearly done.
+  // Programs end with a reset, and expect their last steps' health. A release may well leave the context in
+  // use, so it waits only for copies that are nearly done.
   const std::chrono::milliseconds patience(surely_ ? 2000 : 50);
   for (device::Device* device : devices) {
     if (auto* collector = part->existing_collector()) collector->settle(*device, patience);
@@ -125,7 +125,8 @@ void EndContext::suspend(const void* context) {
 
 void EndContext::after(CUresult result) {
   if (devices_.empty()) return;
-  const bool destroyed = result == CUDA_SUCCESS && (surely_ || !device::primary_context_is_active(primary_of_));
+  const bool destroyed =
+      result == CUDA_SUCCESS && (surely_ || !device::primary_context_is_active(primary_of_));
   if (destroyed && primary_of_ >= 0) device::forget_primary_context(primary_of_);
   for (device::Device* device : devices_) device->resume(destroyed);
   activations::Activations* collector = ActivationsPart::existing_collector(call_.agent());

@@ -10,7 +10,8 @@ namespace cutap::agent::taps {
 
 struct BeginCapture {
   BeginCapture(Call& call, CUstream stream, CUstreamCaptureMode = {}) : call_(call), stream_(stream) {}
-  BeginCapture(Call& call, CUstream stream, CUgraph graph, auto...) : call_(call), stream_(stream), graph_(graph) {}
+  BeginCapture(Call& call, CUstream stream, CUgraph graph, auto...)
+      : call_(call), stream_(stream), graph_(graph) {}
   void after(CUresult result);
 
  private:
@@ -108,7 +109,8 @@ struct Clone {
 struct AddNode {
   AddNode(Call& call, CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, CUgraph child)
       : call_(call), node_(node), graph_(graph), child_(child) {}
-  AddNode(Call& call, CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, CUgraphNodeParams* parameters)
+  AddNode(Call& call, CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+          CUgraphNodeParams* parameters)
       : call_(call), node_(node), graph_(graph), parameters_(parameters) {}
   AddNode(Call& call, CUgraphNode* node, CUgraph graph, const CUgraphNode* after, const CUgraphEdgeData*,
           size_t count, CUgraphNodeParams* parameters)

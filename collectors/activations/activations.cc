@@ -84,7 +84,8 @@ std::shared_ptr<Buffer> Activations::create_buffer(device::Device& device, Buffe
   if (error == 0) return buffer;
   throw SetupError(device::error_no_memory,
                    std::string("cannot reserve the ") + what + " for " + device.name() + ": " +
-                       device.explain(error) + "; make buffers and taps before the rest of memory is taken, or "
+                       device.explain(error) +
+                       "; make buffers and taps before the rest of memory is taken, or "
                        "lower the budgets (CUTAP_TAP_POOL, CUTAP_TAP_ARENA, CUTAP_TAP_STAGING)");
 }
 
@@ -120,7 +121,8 @@ void Activations::make_health(Lane& lane) {
                                              .max_packets = health_packets});
       } catch (const SetupError& error) {
         if (error.error != device::error_no_memory) throw;
-        refusal = "health is off on " + device.name() + ", since 20 MiB of its memory and 4 MiB of pinned memory " +
+        refusal = "health is off on " + device.name() +
+                  ", since 20 MiB of its memory and 4 MiB of pinned memory " +
                   "could not be reserved; make taps before the rest of memory is taken";
       }
     }
@@ -164,10 +166,12 @@ std::vector<std::shared_ptr<Buffer>> Activations::all_buffers() const {
 }
 
 bool Activations::flush(std::chrono::nanoseconds timeout) {
-  const Clock::time_point deadline = Clock::now() + std::min<std::chrono::nanoseconds>(timeout, std::chrono::years(10));
+  const Clock::time_point deadline =
+      Clock::now() + std::min<std::chrono::nanoseconds>(timeout, std::chrono::years(10));
   bool all = true;
   for (Lane* lane : started_lanes()) {
-    if (lane->health_made.done() && lane->health) all &= lane->health->await_recycling(deadline - Clock::now());
+    if (lane->health_made.done() && lane->health)
+      all &= lane->health->await_recycling(deadline - Clock::now());
     if (lane->dump_made.done() && lane->dump) all &= lane->dump->await_recycling(deadline - Clock::now());
   }
   return all;
@@ -204,12 +208,14 @@ void Activations::tick() {
   pool_bytes_.set(static_cast<double>(reserved));
   pool_used_bytes_.set(static_cast<double>(used));
   if (std::exchange(pool_sampled_, used) == used) return;
-  taps_.recorder().emit(
-      {.start_ns = record::now_ns(), .amount = used, .name = pool_sample_name_, .kind = record::EventKind::sample});
+  taps_.recorder().emit({.start_ns = record::now_ns(),
+                         .amount = used,
+                         .name = pool_sample_name_,
+                         .kind = record::EventKind::sample});
 }
 
-// The device gets a short while, since the program's work may never end. The disk gets longer: the dump of a NaN
-// is often the last thing that a process does.
+// The device gets a short while, since the program's work may never end. The disk gets longer: the dump of a
+// NaN is often the last thing that a process does.
 void Activations::shutdown() {
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
   for (Lane* lane : started_lanes()) {

@@ -27,8 +27,8 @@ device::Error Buffer::reserve(const char*& what) {
   return staging_.reserve(device_, Slab::Kind::device, options_.staging_bytes, 64);
 }
 
-// A device that cannot gather a strided tensor copies all the memory that the tensor spans, and the consumer's
-// thread picks the elements out of that.
+// A device that cannot gather a strided tensor copies all the memory that the tensor spans, and the
+// consumer's thread picks the elements out of that.
 bool Buffer::gathers_on_host(const Shot& shot) const {
   return shot.content == Content::tensor && !device_.can_gather(*shot.tensor);
 }
@@ -82,7 +82,8 @@ std::optional<Drop> Buffer::claim(Lock& lock, uint64_t pool_bytes, uint64_t aren
 }
 
 Buffer::Slot& Buffer::add_slot(Batch& batch, Slot* after, const Shot& shot, Clock::time_point now) {
-  Slot& slot = spare_slots_ != nullptr ? *std::exchange(spare_slots_, spare_slots_->next) : slots_.emplace_back();
+  Slot& slot =
+      spare_slots_ != nullptr ? *std::exchange(spare_slots_, spare_slots_->next) : slots_.emplace_back();
   ++slots_in_use_;
   ++batch.unrecycled;
   (after != nullptr ? after->next_in_batch : batch.slots) = &slot;
@@ -188,7 +189,8 @@ std::optional<Drop> Buffer::grow_area(Block& area, uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   Extents& staging = staging_.extents();
   // A replay moves the whole area at once.
-  const uint64_t limit = std::min({staging.capacity(), arena_.extents().capacity(), pool_.extents().capacity()});
+  const uint64_t limit =
+      std::min({staging.capacity(), arena_.extents().capacity(), pool_.extents().capacity()});
   if (bytes > limit) return Drop::too_large;
   if (area.bytes + bytes > limit) return Drop::staging_full;
   if (area.bytes != 0 || bytes == 0) {

@@ -151,10 +151,12 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
 
   bool gathers_on_host(const Shot& shot) const;
   std::optional<Drop> try_claim(uint64_t pool_bytes, uint64_t arena_bytes, size_t packets, Batch*& batch);
-  std::optional<Drop> claim(Lock& lock, uint64_t pool_bytes, uint64_t arena_bytes, size_t packets, Batch*& batch);
+  std::optional<Drop> claim(Lock& lock, uint64_t pool_bytes, uint64_t arena_bytes, size_t packets,
+                            Batch*& batch);
   Slot& add_slot(Batch& batch, Slot* after, const Shot& shot, Clock::time_point now);
   Outcome allocate_users_memory(const Shot& shot, void*& memory);
-  device::Error send(Batch& batch, std::byte* destination, uint64_t bytes, Route route, device::Stream stream);
+  device::Error send(Batch& batch, std::byte* destination, uint64_t bytes, Route route,
+                     device::Stream stream);
   Route route_for(const Shot& shot);
   void landed(Transfer& transfer) override;
 

@@ -31,8 +31,8 @@ void Buffer::announce() {
   if (waiters_ != 0) changed_.notify_all();
 }
 
-// Whoever waits asks the device itself, so a packet is never later than its copy by more than one pause. It asks
-// once even with no time to wait.
+// Whoever waits asks the device itself, so a packet is never later than its copy by more than one pause. It
+// asks once even with no time to wait.
 template <class Done>
 bool Buffer::await(Lock& lock, nanoseconds timeout, Done done) {
   if (done()) return true;
@@ -111,7 +111,8 @@ void Buffer::reclaim(Lock& lock) {
 void Buffer::finish(Lock& lock, Slot& slot) {
   slot.state = Slot::finishing;
   const bool allocates = options_.allocate && !slot.users_memory;
-  kernels::TensorView source = slot.landing != nullptr ? slot.packet.tensor : as_row_major(slot.packet.tensor);
+  kernels::TensorView source =
+      slot.landing != nullptr ? slot.packet.tensor : as_row_major(slot.packet.tensor);
   void* memory = const_cast<void*>(source.data);
   if (slot.landing != nullptr) source.data = slot.landing;
   lock.unlock();
@@ -160,7 +161,8 @@ Outcome Buffer::take(nanoseconds timeout, bool wait_for_more, Packet& packet) {
 
 Outcome Buffer::take_now(Packet& packet) {
   for (;;) {
-    if (Outcome arrived = take({}, /*wait_for_more=*/false, packet); arrived.kind == Outcome::packet) return arrived;
+    if (Outcome arrived = take({}, /*wait_for_more=*/false, packet); arrived.kind == Outcome::packet)
+      return arrived;
     const std::lock_guard lock(mutex_);
     if (oldest_ == nullptr) return {};
     if (oldest_->state != Slot::in_flight) continue;

@@ -10,8 +10,8 @@
 namespace cutap::activations {
 namespace {
 
-// While chunks wait, the window must be refilled before it drains. Otherwise only memory and metrics wait on us:
-// a consumer collects for itself.
+// While chunks wait, the window must be refilled before it drains. Otherwise only memory and metrics wait on
+// us: a consumer collects for itself.
 constexpr std::chrono::microseconds pacing_period{40};
 constexpr std::chrono::microseconds polling_period{1000};
 // Polling goes on for this many idle periods, so that a running model never pays for waking the thread.
@@ -92,8 +92,8 @@ device::Error Courier::send(Transfer& transfer, device::Stream producer) {
   return now ? dispatch(flight, transfer, transfer.bytes, 0) : 0;
 }
 
-// Enqueues the transfer's next `bytes`. For its first, the flight's event says when the snapshot is ready; that
-// record stands if the copy fails, so the memory is still given back at the right time.
+// Enqueues the transfer's next `bytes`. For its first, the flight's event says when the snapshot is ready;
+// that record stands if the copy fails, so the memory is still given back at the right time.
 device::Error Courier::dispatch(Flight& flight, Transfer& transfer, uint64_t bytes, device::Error error) {
   const bool own = transfer.route == Route::own_stream;
   const device::Stream stream = own ? transfer.own_stream : stream_;
@@ -203,8 +203,9 @@ bool Courier::send_unhurried(device::Error unusable) {
   std::unique_lock lock(mutex_);
   while (unhurried_.head != nullptr && bytes < pacing_.chunk_bytes) {
     Transfer& transfer = *unhurried_.head->transfer;
-    if (last != nullptr && (transfer.receiver != last->receiver || transfer.source != last->source + last->bytes ||
-                            transfer.destination != last->destination + last->bytes)) {
+    if (last != nullptr &&
+        (transfer.receiver != last->receiver || transfer.source != last->source + last->bytes ||
+         transfer.destination != last->destination + last->bytes)) {
       break;
     }
     const device::Event ready = unhurried_.head->event;

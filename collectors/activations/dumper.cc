@@ -14,7 +14,8 @@ Dumper::Dumper(Taps& taps, std::string_view folder, uint64_t quota_bytes, std::s
 bool Dumper::serve(std::shared_ptr<Buffer> buffer, const StartThread& start_thread) {
   return start_thread("cutap-dump", [this, buffer = std::move(buffer)] {
     Packet packet;
-    while (buffer->take(std::chrono::nanoseconds::max(), /*wait_for_more=*/true, packet).kind == Outcome::packet) {
+    while (buffer->take(std::chrono::nanoseconds::max(), /*wait_for_more=*/true, packet).kind ==
+           Outcome::packet) {
       write(*buffer, packet);
       buffer->recycle(packet.id);
     }
@@ -33,7 +34,8 @@ void Dumper::write(Buffer& buffer, const Packet& packet) {
                       : outcome == dump::Outcome::disk_full ? Drop::disk_full
                                                             : Drop::dump_failed;
   buffer.count_drop(Outcome::drop(reason));
-  if (!std::exchange(told_[static_cast<size_t>(reason)], true)) taps_.recorder().notice(writer_.last_problem());
+  if (!std::exchange(told_[static_cast<size_t>(reason)], true))
+    taps_.recorder().notice(writer_.last_problem());
 }
 
 }  // namespace cutap::activations

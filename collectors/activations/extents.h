@@ -22,12 +22,12 @@ class Extents {
   // Allocates nothing more while at most `most_blocks` are out.
   Extents(uint64_t capacity, size_t most_blocks);
 
-  // The lowest block that fits, so that a consumer which keeps up reuses memory that is still in cache. An empty
-  // block always fits.
+  // The lowest block that fits, so that a consumer which keeps up reuses memory that is still in cache. An
+  // empty block always fits.
   std::optional<Block> take(uint64_t bytes);
 
-  // A block with as much room behind it as can be had. `leave_room` puts it in the middle of that gap, for when
-  // the block before the gap is growing too.
+  // A block with as much room behind it as can be had. `leave_room` puts it in the middle of that gap, for
+  // when the block before the gap is growing too.
   std::optional<Block> take_growable(uint64_t bytes, bool leave_room);
   bool grow(Block& block, uint64_t more);
 

@@ -58,7 +58,8 @@ Outcome Activations::drop(const Target& target, Outcome outcome) {
 Outcome Activations::fire_in_graph(device::Device& device, const Firing& firing, device::Stream stream,
                                    device::CaptureState state) {
   const bool broken = state.status == state.broken;
-  if (!broken && config_.follows_capture(device, state.id)) return replays_.add(state.id, device, firing, stream);
+  if (!broken && config_.follows_capture(device, state.id))
+    return replays_.add(state.id, device, firing, stream);
   const Drop reason = broken ? Drop::capture_invalid : Drop::launches_unseen;
   if (!broken) {
     const record::DropAdvice& advice = record::advice_for(reason);
@@ -83,9 +84,11 @@ Outcome Activations::fire(device::Device& device, const Request& request, std::a
     if (unusable == 0) unusable = device.capture_state(request.stream, state);
     if (unusable == 0) {
       const bool capturing = state.status != state.none;
-      if (const char* problem = device.check_tensor(request.tensor, capturing)) return Outcome::refuse(problem);
+      if (const char* problem = device.check_tensor(request.tensor, capturing))
+        return Outcome::refuse(problem);
       if (capturing && !request.queued) {
-        return Outcome::refuse("a capture into a graph yields a packet for each replay, so it must be queued");
+        return Outcome::refuse(
+            "a capture into a graph yields a packet for each replay, so it must be queued");
       }
       const Firing firing = {&tap, &steps, &request.tensor, request.meta, targets};
       if (capturing) return fire_in_graph(device, firing, request.stream, state);

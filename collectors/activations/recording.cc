@@ -21,7 +21,8 @@ std::byte* Recording::place(Slot& slot, uint64_t bytes) {
     slot.drop = Drop::capture_invalid;
     return nullptr;
   }
-  auto area = std::find_if(areas_.begin(), areas_.end(), [&](const Area& a) { return a.buffer.get() == &buffer; });
+  auto area =
+      std::find_if(areas_.begin(), areas_.end(), [&](const Area& a) { return a.buffer.get() == &buffer; });
   if (area == areas_.end()) area = areas_.insert(area, {buffer.shared_from_this(), {}});
   slot.offset = area->block.bytes;
   slot.drop = buffer.grow_area(area->block, bytes);
@@ -88,7 +89,8 @@ void Recording::copy_out(device::Stream stream, Scratch& scratch, uint64_t spoil
   for (size_t i = 0; i < entries_.size(); ++i) {
     scratch.steps[i] = Taps::next_step(*entries_[i].tap, *entries_[i].steps);
     for (const Slot& slot : entries_[i].slots) {
-      if (slot.drop && slot.target.schedule.due(scratch.steps[i], seen_nonfinite)) count_drop(slot, *slot.drop);
+      if (slot.drop && slot.target.schedule.due(scratch.steps[i], seen_nonfinite))
+        count_drop(slot, *slot.drop);
     }
   }
   for (const Area& area : areas_) {

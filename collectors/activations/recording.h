@@ -29,8 +29,8 @@ struct Firing {
   std::span<const Target> targets;
 };
 
-// Each target's snapshot is a node that writes a fixed slot. A buffer's slots lie side by side in one area of its
-// staging memory, so that one copy takes them all.
+// Each target's snapshot is a node that writes a fixed slot. A buffer's slots lie side by side in one area of
+// its staging memory, so that one copy takes them all.
 class Recording {
  public:
   // Room for one replay's figures, so that it allocates nothing.
@@ -61,8 +61,8 @@ class Recording {
   void spoil() { spoilage_->fetch_add(1); }
   uint64_t spoilage() const { return spoilage_->load(); }
 
-  // Work that we cannot follow may write the staging memory, at any time, so every replay is dropped from now on
-  // and the memory is never reused.
+  // Work that we cannot follow may write the staging memory, at any time, so every replay is dropped from now
+  // on and the memory is never reused.
   void lose_track() {
     lost_track_.store(true);
     spoil();

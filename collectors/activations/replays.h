@@ -14,7 +14,8 @@
 namespace cutap::activations {
 
 // Any thread may call anything. Graphs, executable graphs and nodes are known by their handles, so report a
-// destruction before the handle can be reused. replays.cc keeps the books and replays_launch.cc orders the work.
+// destruction before the handle can be reused. replays.cc keeps the books and replays_launch.cc orders the
+// work.
 class Replays {
  public:
   using Handle = const void*;
@@ -82,7 +83,7 @@ class Replays {
   Taps& taps_;
   std::array<std::atomic<uint32_t>, 4096> filter_ = {};
 
-  std::mutex mutex_;  // Never held across a call to a device.
+  std::mutex mutex_;                                               // Never held across a call to a device.
   std::multimap<uint64_t, std::shared_ptr<Recording>> capturing_;  // One for each capture and device.
   std::unordered_map<Handle, Graph> graphs_;
   std::unordered_multimap<Handle, std::weak_ptr<Recording>> nodes_;

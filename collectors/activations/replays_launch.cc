@@ -1,5 +1,5 @@
-// A device orders a launch behind the same executable graph's earlier launches, but not behind our copy out of
-// staging. So each launch is followed by a fence, and the next waits on it.
+// A device orders a launch behind the same executable graph's earlier launches, but not behind our copy out
+// of staging. So each launch is followed by a fence, and the next waits on it.
 #include <algorithm>
 #include <utility>
 
@@ -35,7 +35,8 @@ void Replays::order(Binding& binding, device::Stream stream) {
   binding.dropping.store(false);
   if (recording.lost_track() || binding.collided.load()) return give_up(Drop::unordered_replay);
   if (const device::Error error = device.lost() ? device::error_lost : device.check_stream(stream)) {
-    return give_up(error == device::error_other_device ? Drop::unordered_replay : Outcome::failure(error).reason);
+    return give_up(error == device::error_other_device ? Drop::unordered_replay
+                                                       : Outcome::failure(error).reason);
   }
   const device::Device::Guard guard(device);
   if (!guard) return give_up(Outcome::failure(guard.error()).reason);
@@ -56,8 +57,8 @@ void Replays::order(Binding& binding, device::Stream stream) {
   wait_for(binding);
   binding.spoilage.store(recording.spoilage());
 
-  // Other executable graphs may write the same slots. Making one wait for another would change how the program
-  // runs, so launches that may overlap are dropped instead.
+  // Other executable graphs may write the same slots. Making one wait for another would change how the
+  // program runs, so launches that may overlap are dropped instead.
   std::vector<std::shared_ptr<Binding>> others;
   {
     const std::lock_guard lock(mutex_);

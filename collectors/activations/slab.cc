@@ -12,8 +12,8 @@ device::Error Slab::reserve(device::Device& device, Kind kind, uint64_t bytes, s
   if (kind == Kind::device) {
     if (const device::Error error = device.allocate(bytes, memory)) return error;
   } else {
-    // Host memory is ours and only lent to the driver, so packets stay readable when their context is destroyed.
-    // Pinned pages are shared because fork() would otherwise copy every one of them.
+    // Host memory is ours and only lent to the driver, so packets stay readable when their context is
+    // destroyed. Pinned pages are shared because fork() would otherwise copy every one of them.
     const int sharing = kind == Kind::pinned ? MAP_SHARED : MAP_PRIVATE;
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return device::error_no_memory;

@@ -98,9 +98,9 @@ void Taps::report_pattern(std::string_view pattern, uint32_t matches) {
   const std::lock_guard lock(mutex_);
   const bool full = patterns_.size() >= record::TapPatternRow::kTable.capacity;
   // Once the table is full, a million more patterns must not fill the record's texts too.
-  const auto known = std::find_if(patterns_.begin(), patterns_.end(), [&, text = label_for(pattern)](auto& entry) {
-    return recorder_.text(entry.first) == text;
-  });
+  const auto known = std::find_if(
+      patterns_.begin(), patterns_.end(),
+      [&, text = label_for(pattern)](auto& entry) { return recorder_.text(entry.first) == text; });
   if (known != patterns_.end()) {
     record::add(known->second->matches, matches);
     return;

@@ -50,7 +50,8 @@ class CudaBackend final : public Backend {
     Known& known = devices_[index];
     if (count_.load(std::memory_order_acquire) != 0 && known.described) {
       properties = known.properties;
-    } else if (const CUresult error = forked() ? CUDA_ERROR_NOT_INITIALIZED : describe_device(index, properties)) {
+    } else if (const CUresult error =
+                   forked() ? CUDA_ERROR_NOT_INITIALIZED : describe_device(index, properties)) {
       return error;
     }
     if (!forked()) read_memory_in_use(index);
@@ -81,13 +82,15 @@ class CudaBackend final : public Backend {
   }
 
   std::string error_name(Error error) const override {
-    if (forked()) return "CUDA cannot be used in a child that was forked after its parent began to; use spawn";
+    if (forked())
+      return "CUDA cannot be used in a child that was forked after its parent began to; use spawn";
     return describe(static_cast<CUresult>(error));
   }
 
   void forget_primary(int32_t index) { devices_[index].primary.store(nullptr); }
 
-  // Runs `step` with the primary context, if it is active: making one would cost the device hundreds of megabytes.
+  // Runs `step` with the primary context, if it is active: making one would cost the device hundreds of
+  // megabytes.
   template <class Step>
   static void with_active_primary(int32_t index, Step step) {
     CUcontext primary = nullptr;
@@ -191,6 +194,8 @@ bool is_primary_context(int32_t index, const void* context) {
   return same;
 }
 
-void forget_primary_context(int32_t index) { static_cast<CudaBackend&>(cuda_backend()).forget_primary(index); }
+void forget_primary_context(int32_t index) {
+  static_cast<CudaBackend&>(cuda_backend()).forget_primary(index);
+}
 
 }  // namespace cutap::device

@@ -14,8 +14,8 @@ CUevent cu_event(Event event) { return static_cast<CUevent>(event); }
 CUdeviceptr cu_pointer(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
 
 // CUDA 13's cuda.h has no type for the version that CUDA 12 drivers have too.
-using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
-                                    size_t*);
+using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                    const CUgraphNode**, size_t*);
 using GetElapsedTime = CUresult (*)(float*, CUevent, CUevent);
 constexpr auto capture_info = CUTAP_DRIVER_AS(GetCaptureInfo, "cuStreamGetCaptureInfo_v2");
 
@@ -46,7 +46,8 @@ class CudaDevice final : public Device {
     return CUTAP_DRIVER(cuCtxPushCurrent)(static_cast<CUcontext>(const_cast<void*>(context())));
   }
 
-  // Undoing is tried twice, here and for the capture mode, since what is left behind would change the program.
+  // Undoing is tried twice, here and for the capture mode, since what is left behind would change the
+  // program.
   void leave(uint64_t pushed) override {
     CUcontext popped = nullptr;
     if (pushed == 0 || CUTAP_DRIVER(cuCtxPopCurrent)(&popped) == CUDA_SUCCESS) return;
@@ -84,20 +85,23 @@ class CudaDevice final : public Device {
     const CUgraphNode* nodes = nullptr;
     size_t count = 0;
     const CUresult error = capture_info(cu_stream(stream), &status, nullptr, nullptr, &nodes, &count);
-    return error == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1 ? nodes[0] : nullptr;
+    return error == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1 ? nodes[0]
+                                                                                            : nullptr;
   }
 
   Error check_stream(Stream stream) override {
     CUcontext owner = nullptr;
-    const CUresult error = is_default_cuda_stream(stream) ? CUTAP_DRIVER(cuCtxGetCurrent)(&owner)
-                                                          : CUTAP_DRIVER(cuStreamGetCtx)(cu_stream(stream), &owner);
+    const CUresult error = is_default_cuda_stream(stream)
+                               ? CUTAP_DRIVER(cuCtxGetCurrent)(&owner)
+                               : CUTAP_DRIVER(cuStreamGetCtx)(cu_stream(stream), &owner);
     if (error != CUDA_SUCCESS) return error;
     return owner == context() ? 0 : error_other_device;
   }
 
   Error create_event(Event& event, bool timed) override {
     CUevent made = nullptr;
-    const CUresult error = CUTAP_DRIVER(cuEventCreate)(&made, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+    const CUresult error =
+        CUTAP_DRIVER(cuEventCreate)(&made, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
     event = made;
     return error;
   }
@@ -177,8 +181,8 @@ class CudaDevice final : public Device {
   }
 
   bool can_gather(const kernels::TensorView& tensor) const override { return module_->can_gather(tensor); }
-  // In a graph, a kernel node costs less than a copy node, and is the same kind of node for any strides, as an
-  // update of the graph needs.
+  // In a graph, a kernel node costs less than a copy node, and is the same kind of node for any strides, as
+  // an update of the graph needs.
   Error gather(const kernels::TensorView& tensor, void* destination, Stream stream, bool capturing) override {
     const cupti::OwnCopies own;
     return module_->gather(tensor, cu_pointer(destination), cu_stream(stream), /*as_kernel=*/capturing);

@@ -1,7 +1,220 @@
+#include "record/schema/activations.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
 #include "exporters/report/report.h"
+#include "record/snapshot.h"
 
 namespace cutap::report {
+namespace {
 
-void add_activations(Snapshots, Report&) {}
+constexpr size_t kListedTaps = 24;
+constexpr size_t kTapsInEvidence = 8;
+
+// One tap of one process.
+struct TapSeen {
+  const record::Snapshot* snapshot = nullptr;
+  std::string name;
+  record::TapRow row{};
+  uint64_t captures = 0;
+  uint64_t nonfinite = 0;
+  double rms = NAN;
+
+  bool went_nonfinite() const { return row.first_order != 0; }
+  double statistic(uint64_t bits) const { return row.measured != 0 ? std::bit_cast<double>(bits) : NAN; }
+};
+
+uint64_t as_tally(double value) { return value >= 1 ? static_cast<uint64_t>(std::min(value, 1e19)) : 0; }
+
+// A metric with one label, by that label.
+std::map<std::string, double> values_by_label(const record::Snapshot& snapshot, std::string_view metric) {
+  std::map<std::string, double> values;
+  if (const record::Family* family = snapshot.family(metric)) {
+    for (const record::Sample& sample : family->samples) {
+      if (!sample.labels.empty()) values[sample.labels[0]] = sample.value;
+    }
+  }
+  return values;
+}
+
+// Those that went non-finite come first, in the order in which they did.
+std::vector<TapSeen> taps_seen(const record::Snapshot& snapshot) {
+  auto captures = values_by_label(snapshot, metric::activation_captures.name);
+  auto nonfinite = values_by_label(snapshot, metric::activation_nonfinite.name);
+  const auto rms = values_by_label(snapshot, metric::activation_rms.name);
+  std::vector<TapSeen> taps;
+  for (const record::TapRow& row : snapshot.rows<record::TapRow>()) {
+    const std::string name = snapshot.text(row.name);
+    const auto found = rms.find(name);
+    taps.push_back({&snapshot, name, row, as_tally(captures[name]), as_tally(nonfinite[name]),
+                    found != rms.end() ? found->second : NAN});
+  }
+  // 0, which means never, wraps round to the end.
+  std::stable_sort(taps.begin(), taps.end(), [](const TapSeen& a, const TapSeen& b) {
+    return a.row.first_order - 1 < b.row.first_order - 1;
+  });
+  return taps;
+}
+
+std::string list_of_taps(std::span<const TapSeen> taps) {
+  std::string names;
+  for (const TapSeen& tap : taps.first(std::min(taps.size(), kTapsInEvidence))) {
+    names += (names.empty() ? "" : ", ") + tap.name;
+  }
+  if (taps.size() > kTapsInEvidence) names += fmt::format(" and {} more", taps.size() - kTapsInEvidence);
+  return names;
+}
+
+Finding nonfinite_finding(std::span<const TapSeen> bad) {
+  const TapSeen& first = bad.front();
+  Finding finding{
+      .kind = Kind::nonfinite,
+      .summary =
+          fmt::format("{} was the first tap to go non-finite, at step {}", first.name, first.row.first_step),
+      .evidence = {fmt::format("{} NaN and {} Inf among its {} at that step",
+                               format_count(first.row.first_nans), format_count(first.row.first_infinities),
+                               format_count(first.row.first_elements, "element"))},
+      .fix =
+          "Look at this layer's weights and inputs, and at what runs between it and the tap before. Inf "
+          "alone suggests an overflow, which bf16 or fp32 avoids. --dump DIR keeps the tensors from the "
+          "first NaN on.",
+      .last_seen_ns = static_cast<uint64_t>(first.row.first_ns)};
+  if (bad.size() > 1) finding.evidence.push_back("Then: " + list_of_taps(bad.subspan(1)));
+  return finding;
+}
+
+void add_tap_findings(const record::Snapshot& snapshot, const std::vector<TapSeen>& taps, Report& report) {
+  const auto add = [&](Finding finding) {
+    finding.processes = {process_name(snapshot)};
+    report.add(std::move(finding));
+  };
+  const auto healthy = std::find_if_not(taps.begin(), taps.end(), std::mem_fn(&TapSeen::went_nonfinite));
+  if (healthy != taps.begin()) add(nonfinite_finding({taps.begin(), healthy}));
+
+  std::vector<TapSeen> silent;
+  std::copy_if(taps.begin(), taps.end(), std::back_inserter(silent), [](const TapSeen& tap) {
+    return (tap.row.flags & record::TapRow::kDeclared) != 0 && tap.row.steps == 0;
+  });
+  if (!silent.empty()) {
+    const bool in_graph = std::any_of(silent.begin(), silent.end(), [](const TapSeen& tap) {
+      return (tap.row.flags & record::TapRow::kInGraph) != 0;
+    });
+    add({.kind = Kind::tap_never_fired,
+         .summary = fmt::format("{} {} fired: {}", format_count(silent.size(), "tap"),
+                                snapshot.process().alive ? "not yet" : "never", list_of_taps(silent)),
+         .evidence = {in_graph ? "A graph holds at least one of them, and was not replayed."
+                               : "None was reached, eagerly or in a stream capture."},
+         .fix = "Tap before the graph is captured. In PyTorch, tap a module that is called as module(x): "
+                "module.forward(x) and a direct use of its weights run no hook.",
+         .count = silent.size()});
+  }
+  for (const record::TapPatternRow& row : snapshot.rows<record::TapPatternRow>()) {
+    if (row.matches != 0) continue;
+    add({.kind = Kind::tap_unmatched,
+         .summary = fmt::format("The tap pattern '{}' matched no module", snapshot.text(row.pattern)),
+         .evidence =
+             {"Patterns are matched against the names from named_modules(), and against class names."},
+         .fix = "Print [name for name, _ in model.named_modules()], and quote the pattern for the shell."});
+  }
+  for (const record::HealthOffRow& row : snapshot.rows<record::HealthOffRow>()) {
+    add({.kind = Kind::health_off,
+         .summary = "Activation health is off on " + snapshot.text(row.device),
+         .evidence = {"Its taps have no NaN counts or statistics; those are missing, not zero."},
+         .fix = snapshot.text(row.why)});
+  }
+}
+
+void add_drop_findings(const record::Snapshot& snapshot, std::map<std::string, uint64_t>& totals,
+                       Report& report) {
+  for (const auto& [reason, value] : values_by_label(snapshot, metric::activation_drops.name)) {
+    const uint64_t count = as_tally(value);
+    if (count == 0) continue;
+    totals[reason] += count;
+    Finding finding{.kind = Kind::activation_drops,
+                    .summary = "Activation captures were dropped: " + reason,
+                    .fix = "Read this record with the cutap that wrote it.",
+                    .count = count,
+                    .processes = {process_name(snapshot)}};
+    for (const record::DropAdvice& advice : record::kDropAdvice) {
+      if (record::name_of(advice.reason) != reason) continue;
+      finding.evidence = {fmt::format("Cause: {}.", advice.cause)};
+      finding.fix = fmt::format("To keep them, {}.", advice.fix);
+    }
+    report.add(std::move(finding));
+  }
+}
+
+Value tap_json(const TapSeen& tap) {
+  const record::Process& process = tap.snapshot->process();
+  return Value::object({{"tap", tap.name},
+                        {"rank", process.rank},
+                        {"pid", process.pid},
+                        {"steps", tap.row.steps},
+                        {"captures", tap.captures},
+                        {"nonfinite", tap.row.measured != 0 ? Value(tap.nonfinite) : Value()},
+                        {"first_nonfinite_step", tap.went_nonfinite() ? Value(tap.row.first_step) : Value()},
+                        {"min", tap.statistic(tap.row.min)},
+                        {"max", tap.statistic(tap.row.max)},
+                        {"mean", tap.statistic(tap.row.mean)},
+                        {"rms", tap.rms}});
+}
+
+void add_tap_table(const std::vector<TapSeen>& taps, bool several_processes, Section& section) {
+  const auto figure = [](double value) { return std::isnan(value) ? "-" : fmt::format("{:.4g}", value); };
+  Section::Row header = {"tap", "steps", "captures", "non-finite", "min", "max", "mean", "rms"};
+  if (several_processes) header.emplace_back("process");
+  section.table(std::move(header));
+  for (const TapSeen& tap : std::span(taps).first(std::min(taps.size(), kListedTaps))) {
+    Section::Row cells = {tap.name,
+                          format_count(tap.row.steps),
+                          format_count(tap.captures),
+                          tap.row.measured != 0 ? format_count(tap.nonfinite) : "-",
+                          figure(tap.statistic(tap.row.min)),
+                          figure(tap.statistic(tap.row.max)),
+                          figure(tap.statistic(tap.row.mean)),
+                          figure(tap.rms)};
+    if (several_processes) cells.push_back(process_name(*tap.snapshot));
+    section.row(std::move(cells));
+  }
+  if (taps.size() > kListedTaps) {
+    section.line(fmt::format("and {} more, which --json lists", taps.size() - kListedTaps));
+  }
+}
+
+}  // namespace
+
+void add_activations(Snapshots snapshots, Report& report) {
+  if (report.source != Source::records) return;
+  std::vector<TapSeen> all;
+  std::map<std::string, uint64_t> drops;
+  uint64_t dumps = 0;
+  size_t tapped_processes = 0;
+  for (const record::Snapshot* snapshot : snapshots) {
+    const std::vector<TapSeen> taps = taps_seen(*snapshot);
+    add_tap_findings(*snapshot, taps, report);
+    add_drop_findings(*snapshot, drops, report);
+    dumps += as_tally(snapshot->total(metric::activation_dumps.name));
+    all.insert(all.end(), taps.begin(), taps.end());
+    tapped_processes += taps.empty() ? 0 : 1;
+    report.observed |= !taps.empty() || !snapshot->rows<record::TapPatternRow>().empty();
+  }
+  std::stable_partition(all.begin(), all.end(), std::mem_fn(&TapSeen::went_nonfinite));
+
+  Value json = Value::object({{"taps", Value::array()}, {"drops", Value::object()}, {"dumps", dumps}});
+  for (const TapSeen& tap : all) json["taps"].push_back(tap_json(tap));
+  for (const auto& [reason, count] : drops) json["drops"][reason] = count;
+  report.json["activations"] = std::move(json);
+
+  Section& section = report.section("Activations");
+  add_tap_table(all, tapped_processes > 1, section);
+  for (const auto& [reason, count] : drops)
+    section.line(format_count(count, "capture") + " dropped: " + reason);
+  if (dumps != 0) section.line(format_count(dumps, "tensor") + " dumped");
+}
 
 }  // namespace cutap::report
