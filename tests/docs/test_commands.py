@@ -12,7 +12,7 @@ import pytest
 
 from harness.runs import BUILD, COMMAND, ROOT
 
-PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")), ROOT / "dashboards/runbook.md"]
 # Found wherever a page mentions them. Prose and the blocks that need a GPU or a cluster go stale too.
 PATHS = r"(?<![\w./-])(?:bench|dashboards|docs|examples|scripts|tests)/[\w./-]*\w"
 
@@ -63,3 +63,26 @@ def test_the_pages_links_and_paths_exist(page):
     paths = [ROOT / path for path in re.findall(PATHS, text)]
 
     assert [str(path) for path in links + paths if not path.exists()] == []
+
+
+def text_of(*patterns):
+    return "\n".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def test_the_settings_metrics_and_functions_that_the_pages_name_exist():
+    names = r"\b(?:CUTAP_[A-Z0-9_]+|cutap_[a-z0-9_]+)(?<!_)\b"
+    tables = ("agent/settings/*.def", "record/schema/*.def", "exporters/prometheus/*.def")
+    builds = ("CMakeLists.txt", "cmake/*.cmake", "scripts/*", "tests/conftest.py", "tests/harness/*.py")
+    known = set(re.findall(names, text_of("agent/include/cutap/*", "collectors/dump/*", *tables, *builds)))
+
+    for page in [*PAGES, *ROOT.glob("dashboards/grafana/*.json")]:
+        named = set(re.findall(names, page.read_text())) - known
+        assert {re.sub("_(sum|count|bucket)$", "", each) for each in named} - known == set(), name(page)
+
+
+def test_every_example_is_run_by_a_page_or_a_test():
+    runners = text_of("tests/**/test_*.py") + "".join(block for page in PAGES for block in shell_blocks(page))
+    examples = [path for path in ROOT.glob("examples/*") if path.suffix in (".c", ".cc", ".py")]
+
+    assert examples
+    assert [path.name for path in examples if f"examples/{path.stem}" not in runners] == []
