@@ -8,8 +8,9 @@ int main() {
   const example::Device device;
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;
-  example::check(cuModuleLoadData(&module, ".version 8.0\n.target sm_75\n.address_size 64\n"
-                                           ".visible .entry attention() { ret; }\n"));
+  example::check(cuModuleLoadData(&module,
+                                  ".version 8.0\n.target sm_75\n.address_size 64\n"
+                                  ".visible .entry attention() { ret; }\n"));
   example::check(cuModuleGetFunction(&kernel, module, "attention"));
   const auto launch = [&] {
     example::check(cuLaunchKernel(kernel, 4, 2, 1, 128, 1, 1, 0, device.stream, nullptr, nullptr));

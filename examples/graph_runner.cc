@@ -26,7 +26,8 @@ int main() {
     int sum = 0;
     for (int i = 1; i <= 10; ++i) {
       example::fill(token.get(), i, device.stream);
-      const auto output = decode(batch, {{.data = token.get(), .bytes = sizeof(int), .device = 0}}, device.stream);
+      const auto output =
+          decode(batch, {{.data = token.get(), .bytes = sizeof(int), .device = 0}}, device.stream);
       sum += device.read(output.get());
     }
     std::printf("batch %d: sum %d, from %d calls of the step\n", static_cast<int>(batch), sum, calls);

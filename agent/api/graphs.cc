@@ -43,7 +43,8 @@ CUresult cutap_graph::close_capture() noexcept {
   if (result != CUDA_SUCCESS) {
     source = nullptr;
     cutap::agent::api_call([&](Agent&) {
-      if (auto* thread = Agent::thread()) culprit = thread->local<cutap::agent::GraphsThread>().last_capture_failure;
+      if (auto* thread = Agent::thread())
+        culprit = thread->local<cutap::agent::GraphsThread>().last_capture_failure;
       return CUTAP_OK;
     });
   }
@@ -134,9 +135,10 @@ cutap_graph_pool* cutap_graph_memory_pool(const cutap_graph* graph) {
 
 cutap_status cutap_name_graph(CUgraphExec exec, const char* name) {
   return cutap::agent::api_call([&](Agent& agent) {
-    require_argument(agent.part<GraphsPart>().graphs.set_name(exec, start_of_name(name)),
-                     "cutap knows no such executable graph; it sees those that are made while it is preloaded, "
-                     "or linked ahead of CUDA");
+    require_argument(
+        agent.part<GraphsPart>().graphs.set_name(exec, start_of_name(name)),
+        "cutap knows no such executable graph; it sees those that are made while it is preloaded, "
+        "or linked ahead of CUDA");
     return CUTAP_OK;
   });
 }

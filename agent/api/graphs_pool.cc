@@ -71,8 +71,9 @@ cutap_status cutap_graph_pool_allocate(cutap_graph_pool* pool, size_t bytes, voi
 }
 
 cutap_status cutap_graph_pool_free(cutap_graph_pool* pool, void* data) {
-  return handle_call(
-      pool, [&] { require_argument(pool->free(data), "the address is not from this pool, or is free already"); });
+  return handle_call(pool, [&] {
+    require_argument(pool->free(data), "the address is not from this pool, or is free already");
+  });
 }
 
 size_t cutap_graph_pool_reserved_bytes(const cutap_graph_pool* pool) {

@@ -17,14 +17,16 @@ struct cutap_runner : cutap::agent::ProcessHandle {
         line_(static_cast<uint32_t>(std::max(options.line, 0))),
         mode_(cutap::agent::capture_mode_of(options.capture_mode)),
         pool_(cutap::agent::share_or_make(options.pool)),
-        planner_({options.warm_up_calls, options.rerecord_limit, options.shape_warn_limit, options.shape_limit},
-                 [this](const char* kind, const char* reason, const std::string& message) {
-                   const cutap_skip skip{sizeof skip,   kind,  reason,       message.c_str(),
-                                         file_.c_str(), line_, name_.c_str()};
-                   cutap_report_skip(&skip);
-                 }) {}
+        planner_(
+            {options.warm_up_calls, options.rerecord_limit, options.shape_warn_limit, options.shape_limit},
+            [this](const char* kind, const char* reason, const std::string& message) {
+              const cutap_skip skip{sizeof skip,   kind,  reason,       message.c_str(),
+                                    file_.c_str(), line_, name_.c_str()};
+              cutap_report_skip(&skip);
+            }) {}
 
-  cutap_runner_step plan(uint64_t key, std::span<const cutap_runner_input> inputs, bool wanted, CUstream stream) {
+  cutap_runner_step plan(uint64_t key, std::span<const cutap_runner_input> inputs, bool wanted,
+                         CUstream stream) {
     described_.clear();
     addresses_.clear();
     for (const cutap_runner_input& input : inputs) {
@@ -122,8 +124,8 @@ void cutap_runner_destroy(cutap_runner* runner) {
   if (runner != nullptr && !runner->inherited()) delete runner;
 }
 
-cutap_status cutap_runner_plan(cutap_runner* runner, uint64_t key, const cutap_runner_input* inputs, size_t count,
-                               int wanted, CUstream stream, cutap_runner_step* step) {
+cutap_status cutap_runner_plan(cutap_runner* runner, uint64_t key, const cutap_runner_input* inputs,
+                               size_t count, int wanted, CUstream stream, cutap_runner_step* step) {
   return handle_call(runner, [&] {
     require_argument(inputs != nullptr || count == 0, "the inputs are null");
     const size_t size = cutap::agent::read_sized(step).size;
@@ -134,5 +136,6 @@ cutap_status cutap_runner_plan(cutap_runner* runner, uint64_t key, const cutap_r
 }
 
 cutap_status cutap_runner_capture_failed(cutap_runner* runner, uint64_t key, const char* why) {
-  return handle_call(runner, [&] { runner->on_capture_failed(key, why != nullptr ? why : "no reason was given"); });
+  return handle_call(runner,
+                     [&] { runner->on_capture_failed(key, why != nullptr ? why : "no reason was given"); });
 }

@@ -4,8 +4,8 @@
 
 #include "agent/api/boundary.h"
 
-cutap_status cutap_subscribe_launches(cutap_launch_callback on_enter, cutap_launch_callback on_exit, void* user,
-                                      uint64_t* subscription) {
+cutap_status cutap_subscribe_launches(cutap_launch_callback on_enter, cutap_launch_callback on_exit,
+                                      void* user, uint64_t* subscription) {
   using namespace cutap::agent;
   return api_call([&](Agent& agent) {
     if (subscription == nullptr) throw std::invalid_argument("give a place for the subscription");

@@ -52,8 +52,8 @@ struct GraphOptions {
 class Graph {
  public:
   explicit Graph(const GraphOptions& options = {}) : graph_(nullptr, cutap_graph_destroy) {
-    const cutap_graph_options given{sizeof given, options.name.c_str(), options.pool.get(), options.capture_mode,
-                                    options.keep_source};
+    const cutap_graph_options given{sizeof given, options.name.c_str(), options.pool.get(),
+                                    options.capture_mode, options.keep_source};
     cutap_graph* graph = nullptr;
     check(cutap_graph_create(&given, &graph));
     graph_.reset(graph);
@@ -62,7 +62,9 @@ class Graph {
   explicit Graph(cutap_graph& borrowed) : graph_(&borrowed, [](cutap_graph*) {}) {}
 
   // Without a stream, it captures on a side stream: see stream().
-  void begin_capture(CUstream_st* stream = nullptr) { check(cutap_graph_begin_capture(graph_.get(), stream)); }
+  void begin_capture(CUstream_st* stream = nullptr) {
+    check(cutap_graph_begin_capture(graph_.get(), stream));
+  }
   void end_capture() { check(cutap_graph_end_capture(graph_.get())); }
   void instantiate() { check(cutap_graph_instantiate(graph_.get())); }
   void replay(CUstream_st* stream) { check(cutap_graph_replay(graph_.get(), stream)); }
@@ -148,8 +150,8 @@ struct RunnerPolicy {
   }
 };
 
-// Warms up, captures and replays `Result work(const RunnerStep&)` for each shape key. Device memory in a result
-// is valid until the next call of a runner on the same pool.
+// Warms up, captures and replays `Result work(const RunnerStep&)` for each shape key. Device memory in a
+// result is valid until the next call of a runner on the same pool.
 template <class Work, class Policy = RunnerPolicy>
 class Runner {
  public:
@@ -188,8 +190,8 @@ class Runner {
   cutap_runner_step plan(uint64_t key, const std::vector<RunnerInput>& inputs, CUstream_st* stream) {
     cutap_runner_step step{};
     step.size = sizeof step;
-    check(cutap_runner_plan(runner_.get(), key, inputs.data(), inputs.size(), policy_.should_wrap(key, inputs),
-                            stream, &step));
+    check(cutap_runner_plan(runner_.get(), key, inputs.data(), inputs.size(),
+                            policy_.should_wrap(key, inputs), stream, &step));
     return step;
   }
 
@@ -225,8 +227,8 @@ class LaunchSubscription {
 
   explicit LaunchSubscription(Callback on_enter, Callback on_exit = nullptr)
       : on_enter_(std::move(on_enter)), on_exit_(std::move(on_exit)) {
-    check(cutap_subscribe_launches(call<&LaunchSubscription::on_enter_>, call<&LaunchSubscription::on_exit_>, this,
-                                   &subscription_));
+    check(cutap_subscribe_launches(call<&LaunchSubscription::on_enter_>, call<&LaunchSubscription::on_exit_>,
+                                   this, &subscription_));
   }
   LaunchSubscription(const LaunchSubscription&) = delete;
   LaunchSubscription& operator=(const LaunchSubscription&) = delete;

@@ -1,0 +1,51 @@
+"""A PyTorch CUDAGraph program whose kernels count themselves, and with an argument, one that breaks a capture."""
+
+import json
+import sys
+import threading
+
+import torch
+
+
+def healthy():
+    # Copied from the host, so that making them launches no kernel.
+    eager, replayed = torch.zeros(1).cuda(), torch.zeros(1).cuda()
+    for _ in range(30):
+        eager.add_(1)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(5):
+            replayed.add_(1)
+    for _ in range(40):
+        graph.replay()
+    return {"eager": int(eager.item()), "graph": int(replayed.item()), "captures": 1, "replays": 40}
+
+
+def broken(offend):
+    value = torch.zeros(1).cuda().add_(1)
+    done = torch.cuda.Event()
+    done.record()
+    torch.cuda.synchronize()
+    try:
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            value.add_(1)
+            offend(value, done)
+            value.add_(1)
+    except RuntimeError as error:
+        return {"error": str(error)}
+    return {"error": ""}
+
+
+def watchdog(_, event):
+    def poll():
+        with open(f"/proc/self/task/{threading.get_native_id()}/comm", "w") as name:
+            name.write("watchdog")
+        event.query()
+
+    thread = threading.Thread(target=poll)
+    thread.start()
+    thread.join()
+
+
+OFFENDERS = {"item": lambda value, _: value.item(), "watchdog": watchdog}
+print(json.dumps(broken(OFFENDERS[sys.argv[1]]) if sys.argv[1:] else healthy()), flush=True)
