@@ -1,0 +1,197 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+
+import pytest
+
+from harness.command import WORKLOAD, scrape, served_address, start_cutap, start_workload, wait_until
+from harness.runs import AGENT, COMMAND
+from harness.terminal import Terminal
+
+RUN = ("run", "--listen", "off")
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [("exit 0", 0), ("exit 37", 37), ("kill -TERM $$", -signal.SIGTERM), ("kill -KILL $$", -signal.SIGKILL)],
+)
+def test_it_ends_as_the_program_ended(runs, script, status):
+    assert runs.cutap(*RUN, "--", "sh", "-c", script, check=False).returncode == status
+
+
+@pytest.mark.parametrize(("command", "status"), [("no-such-program", 127), ("/dev/null", 126)])
+def test_a_program_that_cannot_run_gets_a_shells_status(runs, command, status):
+    done = runs.cutap(*RUN, "--", command, check=False)
+
+    assert done.returncode == status
+    assert done.stderr.startswith(f"cutap: cannot run {command}: ")
+    assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("separator", [["--"], []])
+def test_arguments_input_and_output_are_the_programs_own(runs, separator):
+    arguments = ["--help", "--", "[a,b]", "", "a b", "--listen", "é\n"]
+
+    done = runs.cutap(*RUN, *separator, "sh", "-c", 'printf "%s|" "$@"; cat', "sh", *arguments, input="typed")
+
+    assert done.stdout == "|".join([*arguments, "typed"])
+
+
+def test_the_program_inherits_no_file_signal_mask_or_disposition_of_ours(runs, tmp_path):
+    signals = ("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
+    for probe in (signals, ("ls", "/proc/self/fd")):
+        under_cutap = runs.cutap("run", "--listen", "0", "--trace", tmp_path / "t.json", "--", *probe)
+        assert under_cutap.stdout == runs.run(*probe, preload=False).stdout
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1"])
+def test_a_signal_reaches_the_program_which_decides_the_status(runs, name):
+    script = f"trap 'exit 42' {name}; echo ready; while :; do sleep 0.05; done"
+    # A test runner in the background has SIGINT ignored, and a shell cannot trap what it inherits so.
+    process = start_cutap(runs, *RUN, "--", "env", "--default-signal", "sh", "-c", script)
+    assert process.stdout.readline() == "ready\n"
+
+    process.send_signal(signal.Signals["SIG" + name])
+
+    assert process.wait(60) == 42
+
+
+def test_ctrl_c_arrives_once_and_ctrl_z_suspends(runs, tmp_path):
+    (tmp_path / "count.py").write_text(
+        "import signal\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "print('waiting')\n"
+        "while True: print('from pid', signal.sigwaitinfo([signal.SIGINT]).si_pid)\n"
+    )
+    with Terminal(tmp_path, runs.environment(preload=False)) as terminal:
+        terminal.enter(COMMAND, *RUN, "--", sys.executable, "count.py")
+        terminal.wait_for("waiting")
+        terminal.press("C-c")
+        terminal.wait_for("from pid 0")
+        terminal.press("C-z")
+        terminal.wait_for("Stopped")
+        terminal.enter("fg")
+        terminal.wait_for(lambda screen: screen.count("count.py") == 3)
+        terminal.press("C-c")
+        screen = terminal.wait_for(lambda screen: screen.count("from pid 0") == 2)
+
+    assert screen.count("from pid") == 2
+
+
+def test_killing_the_command_leaves_no_program_and_no_server(runs):
+    process = start_cutap(runs, "run", "--listen", "0", "--", WORKLOAD, "busy")
+    assert process.stdout.readline() == "ready\n"
+
+    process.kill()
+
+    # Both hold the pipes open for as long as they live.
+    assert process.stdout.read() == ""
+    assert "serving" in process.stderr.read()
+
+
+def test_flags_become_the_agents_variables_and_other_preloads_stay(runs, tmp_path):
+    flags = ("--tap", "layers.[01].mlp", "--tap", "lm_head", "--cupti=kernels", "--dir", "here")
+
+    done = runs.cutap(*RUN, *flags, "--", "env", env={"LD_PRELOAD": "libm.so.6"}, cwd=tmp_path)
+
+    assert {
+        "CUTAP_TAP=layers.[01].mlp,lm_head",
+        "CUTAP_CUPTI=kernels",
+        f"CUTAP_DIR={tmp_path}/here",
+        f"LD_PRELOAD=libm.so.6:{AGENT}",
+    } <= set(done.stdout.splitlines())
+
+
+def test_it_works_from_a_folder_with_a_space(runs, tmp_path):
+    for file in (COMMAND, AGENT):
+        folder = tmp_path / "my tools" / file.parent.name
+        folder.mkdir(parents=True)
+        shutil.copy(file, folder)
+
+    done = runs.run(tmp_path / "my tools/bin/cutap", *RUN, "cat", "/proc/self/maps", preload=False, env={"LD_LIBRARY_PATH": None})
+
+    assert "my tools/lib/libcutap.so" in done.stdout
+
+
+def test_it_serves_meanwhile_and_sums_up_only_its_own_processes(runs):
+    start_workload(runs, "steps", 100)
+    process = start_cutap(runs, "run", "--simulate", "--listen", "0", "--", WORKLOAD, "steps", 5, driver=False)
+    address = served_address(process)
+    assert process.stdout.readline() == "ready\n"
+
+    assert scrape(address).total("cutap_graph_launches_total") == 105
+    _, summary = process.communicate("", timeout=60)
+    assert "1 process, 20 kernels (75.0% by graph replay), 1 capture, 5 replays" in summary
+    assert runs.report("--run", "last")["graphs"]["launches"] == 5
+
+
+def test_with_its_port_taken_it_says_so_and_runs_the_program(runs):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = "{}:{}".format(*taken.getsockname())
+        done = runs.cutap("run", "--listen", address, "--", WORKLOAD, "steps", 5, input="")
+        refused = runs.cutap("serve", "--listen", address, check=False)
+
+    for said in (done.stderr, refused.stderr):
+        assert f"cannot listen on {address}: the port is already in use; choose another" in said
+    assert "5 replays" in done.stderr
+    assert refused.returncode == 2
+
+
+def test_the_program_and_its_status_outlive_the_server(runs):
+    process = start_cutap(runs, "run", "--listen", "0", "--", "sh", "-c", "echo $$; read _; exit 3")
+    program = process.stdout.readline().strip()
+    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
+        [server] = set(children.read().split()) - {program}
+
+    os.kill(int(server), signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{server}"), "the server to be reaped")
+
+    process.communicate("\n", timeout=60)
+    assert process.returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kinds", "tripped"),
+    [
+        ("fault none", "any", None),
+        ("fault skip", "skip", "skip"),
+        ("fault skip", "error,partition", None),
+        ("fault skip", "Capture-Failure, skip", "skip"),
+        ("fault partition", "skips", "partition"),
+        ("fault partition", "skip", None),
+        ("fault capture_failure", "error", "capture_failure"),
+        ("fault capture_failure", "copies", None),
+        ("idle", "skip", "nothing_observed"),
+    ],
+)
+def test_fail_on_fails_run_and_report_alike(runs, scenario, kinds, tripped):
+    ran = runs.cutap(*RUN, "--fail-on", kinds, "--", WORKLOAD, *scenario.split(), check=False)
+    reported = runs.cutap("report", "--json", "--fail-on", kinds, check=False)
+
+    assert json.loads(reported.stdout)["schema"] == 1
+    for done in (ran, reported):
+        assert done.returncode == (1 if tripped else 0)
+        assert done.stderr.endswith(f"--fail-on found: {tripped}\n") == bool(tripped)
+
+
+def test_an_earlier_run_neither_trips_the_gate_nor_satisfies_it(runs):
+    runs.cutap(*RUN, "--", WORKLOAD, "fault", "skip")
+
+    assert runs.cutap(*RUN, "--fail-on", "skip", "--", WORKLOAD, "fault", "none", check=False).returncode == 0
+    unobserved = runs.cutap(*RUN, "--fail-on", "capture_failure", "--", "true", check=False)
+    assert unobserved.returncode == 1
+    assert "nothing_observed" in unobserved.stderr
+
+
+def test_the_programs_own_failure_outranks_the_gate(runs):
+    assert runs.cutap(*RUN, "--fail-on", "any", "--", "sh", "-c", "exit 9", check=False).returncode == 9
+
+
+def test_the_gate_fails_on_a_log_that_proves_nothing(runs):
+    done = runs.cutap("report", "--log", "-", "--fail-on", "skip", input="step 1 loss 2.3\n", check=False)
+
+    assert done.returncode == 1
+    assert "does not prove that graphs ran" in done.stdout
