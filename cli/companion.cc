@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <exception>
 #include <string>
 
+#include "cli/error.h"
 #include "cli/terminal.h"
 
 namespace cutap::cli {
@@ -48,6 +50,18 @@ void Companion::finish() {
   close(socket_);
   socket_ = -1;
   waitpid(pid_, nullptr, 0);
+}
+
+std::optional<bool> ask_in_child(const std::function<bool()>& question) {
+  // With SIGCHLD ignored, the kernel would discard the answer.
+  const auto inherited = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t child = fork();
+  if (child < 0) throw Error(std::string("cannot start a process: ") + std::strerror(errno));
+  if (child == 0) _exit(question() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  std::signal(SIGCHLD, inherited);
+  return WIFEXITED(status) ? std::optional(WEXITSTATUS(status) == 0) : std::nullopt;
 }
 
 }  // namespace cutap::cli

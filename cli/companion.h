@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 
 namespace cutap::cli {
 
@@ -37,5 +38,9 @@ class Companion {
   pid_t pid_ = -1;
   int socket_ = -1;
 };
+
+// Asks in a child that runs no exit handlers, so that what the question loads stays out of this process.
+// Gives nothing if the child crashes.
+std::optional<bool> ask_in_child(const std::function<bool()>& question);
 
 }  // namespace cutap::cli

@@ -1,16 +1,12 @@
 #include <cuda.h>
 #include <fmt/core.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 
 #include "agent/settings.h"
 #include "cli/commands.h"
+#include "cli/companion.h"
 #include "cli/driver_probe.h"
-#include "cli/error.h"
 #include "cli/installation.h"
 #include "cli/terminal.h"
 
@@ -32,15 +28,10 @@ bool announce_gpu(const DriverProbe& driver) {
   return obstacle.empty();
 }
 
-// Asks in a child, so that the driver's threads and state stay out of the process that forks the demo.
 bool demo_can_use_gpu() {
-  const pid_t child = fork();
-  if (child < 0) throw Error(std::string("cannot start a process: ") + std::strerror(errno));
-  if (child == 0) _exit(announce_gpu(probe_driver()) ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  if (!WIFEXITED(status)) say("the demo runs on the simulator, whose times mean nothing: the driver crashed");
-  return status == 0;
+  const std::optional<bool> usable = ask_in_child([] { return announce_gpu(probe_driver()); });
+  if (!usable) say("the demo runs on the simulator, whose times mean nothing: the driver crashed");
+  return usable == true;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "agent/settings.h"
 #include "cli/commands.h"
+#include "cli/companion.h"
 #include "cli/driver_probe.h"
 #include "cli/error.h"
 #include "cli/fork_probe.h"
@@ -166,7 +167,8 @@ int doctor_command() {
   const Checklist list;
   const Settings settings(environ);
   list.heading("Found");
-  const bool agent = check_agent(list);
+  // Loaded here, the agent would take this command for a program that bypasses it.
+  const bool agent = ask_in_child([&] { return check_agent(list); }) == true;
   check_settings(list, settings);
   const bool records = check_records(list, settings.record_folder());
   check_port(list);

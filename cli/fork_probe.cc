@@ -1,7 +1,6 @@
 #include "cli/fork_probe.h"
 
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <optional>
@@ -16,16 +15,11 @@ bool kernel_wipes_on_fork() {
   const auto bytes = static_cast<size_t>(getpagesize());
   void* page = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return false;
-  int status = -1;
-  if (madvise(page, bytes, MADV_WIPEONFORK) == 0) {
-    volatile char& mark = *static_cast<char*>(page);
-    mark = 1;
-    const pid_t child = fork();
-    if (child == 0) _exit(mark);
-    if (child > 0) waitpid(child, &status, 0);
-  }
+  volatile char& mark = *static_cast<char*>(page);
+  mark = 1;
+  const bool wiped = madvise(page, bytes, MADV_WIPEONFORK) == 0 && ask_in_child([&] { return mark == 0; }) == true;
   munmap(page, bytes);
-  return status == 0;
+  return wiped;
 }
 
 RecordProbe probe_record(const std::string& folder) {

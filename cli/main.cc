@@ -125,12 +125,22 @@ CLI::Validator seconds_between(double least, double most) {
           ""};
 }
 
+// To 80 columns, of which CLI11 gives the first 30 to an option's name.
+void wrap_help(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    std::string help = report::paragraph("", 0, option->get_description(), {.columns = 50});
+    help.pop_back();
+    option->description(help);
+  }
+}
+
 CommandLine::CommandLine() {
   app_.set_version_flag("--version", "cutap " CUTAP_VERSION);
   app_.require_subcommand(1);
   add_run();
   add_readers();
   add_machine_commands();
+  for (CLI::App* command : app_.get_subcommands(nullptr)) wrap_help(*command);
   app_.footer("Examples:" + examples_ + "\n\n`cutap COMMAND --help` has each command's options.");
 }
 
@@ -159,7 +169,7 @@ void CommandLine::add_run() {
 
 void CommandLine::add_readers() {
   CLI::App& report =
-      add_command("report", "Print findings, worst first, with evidence and a fix.",
+      add_command("report", "Print findings, worst first, each with a fix.",
                   "cutap report --run last --fail-on skip,error", [this] { return report_command(report_); });
   add_selection(report, report_.records);
   report.add_flag("--json", report_.json, "Print JSON.");
@@ -181,7 +191,7 @@ void CommandLine::add_readers() {
   add_setting(top, setting::dir);
 
   CLI::App& serve =
-      add_command("serve", "Serve /metrics for every record, and prune old ones.",
+      add_command("serve", "Serve /metrics for every record.",
                   "cutap serve --listen 0.0.0.0:19400", [this] { return serve_command(listen_); });
   add_listen(serve, listen_);
   add_setting(serve, setting::dir);
@@ -190,7 +200,7 @@ void CommandLine::add_readers() {
               setting::dir);
 
   CLI::App& trace =
-      add_command("trace", "Write recent events as a Chrome trace, for Perfetto.",
+      add_command("trace", "Write recent events as a Chrome trace.",
                   "cutap trace -o trace.json", [this] { return trace_command(traced_, output_); });
   trace
       .add_option("-o,--output", output_, "The file to write (.json or .json.gz), or - for standard output.")
@@ -200,7 +210,7 @@ void CommandLine::add_readers() {
 }
 
 void CommandLine::add_machine_commands() {
-  add_setting(add_command("doctor", "Show what was found on this machine, and what will work.",
+  add_setting(add_command("doctor", "Show what was found here, and what will work.",
                           "cutap doctor", doctor_command),
               setting::dir);
 

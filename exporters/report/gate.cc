@@ -35,7 +35,7 @@ void Gate::choose(std::string choice) {
   for (char& c : choice) c = c == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   const size_t before = chosen_.size();
   for (const KindInfo& kind : all_kinds()) {
-    if (choice == kind.name || choice == kind.area || choice == "any" || choice == "all" ||
+    if (choice == kind.name || choice == kind.area || choice == "any" ||
         (choice == "error" && kind.severity == Severity::error)) {
       chosen_.push_back(kind.kind);
     }

@@ -9,7 +9,7 @@ from harness.runs import AGENT, ON_GPU, SIMULATOR
 
 def doctor(runs, status=0, **options):
     done = runs.cutap("doctor", check=False, **options)
-    assert done.returncode == status
+    assert (done.returncode, "no calls seen" in done.stderr) == (status, False)
     return re.sub(r" +", " ", done.stdout)
 
 

@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -137,7 +138,7 @@ def test_it_prunes_leftovers_but_no_live_record_and_no_other_file(runs, ended_re
 
 
 def test_it_listens_on_loopback_unless_told_otherwise_and_stops_on_sigterm(runs):
-    assert "ADDR [127.0.0.1:19400]" in runs.cutap("serve", "--help").stdout
+    assert re.search(r"--listen ADDR\W+127.0.0.1:19400", runs.cutap("serve", "--help").stdout)
     process = start_cutap(runs, "serve", "--listen", "0")
     _, port = served_address(process)
 
