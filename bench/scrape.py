@@ -100,10 +100,14 @@ def by_processes(record: bytes, folder: Path) -> None:
             body = gzip.decompress(fetch(port, "gzip")[1])
             plain, zipped = median_ms(port), median_ms(port, "gzip")
         series = body.count(b"\ncutap_")
-        print(f"{count:9}{series:8}{ready_made_ms(body):15.1f}{plain:11.1f}{zipped:12.1f}{zipped / count:24.3f}")
+        print(
+            f"{count:9}{series:8}{ready_made_ms(body):15.1f}{plain:11.1f}{zipped:12.1f}{zipped / count:24.3f}"
+        )
     each = series // count
     print("Limit: 50 ms for 64 processes. Prometheus asks for gzip.")
-    print(f"{each} series a process: at 10,000 GPUs, {each * 10_000:,} series, and {each * 10_000 // 15:,} samples a second at 15 s")
+    print(
+        f"{each} series a process: at 10,000 GPUs, {each * 10_000:,} series, and {each * 10_000 // 15:,} samples a second at 15 s"
+    )
 
 
 def with_leftovers(record: bytes, folder: Path) -> None:
@@ -119,7 +123,9 @@ def with_leftovers(record: bytes, folder: Path) -> None:
             print(f"\n64 processes alone: {median_ms(port):.1f} ms")
             leave_records()
             first, _ = fetch(port)
-            print(f"With 10,000 leftover records: {first:.1f} ms the first time, then {median_ms(port):.1f} ms")
+            print(
+                f"With 10,000 leftover records: {first:.1f} ms the first time, then {median_ms(port):.1f} ms"
+            )
         with served(folder) as port:
             start = time.perf_counter()
             during = [fetch(port)[0]]

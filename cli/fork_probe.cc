@@ -17,7 +17,8 @@ bool kernel_wipes_on_fork() {
   if (page == MAP_FAILED) return false;
   volatile char& mark = *static_cast<char*>(page);
   mark = 1;
-  const bool wiped = madvise(page, bytes, MADV_WIPEONFORK) == 0 && ask_in_child([&] { return mark == 0; }) == true;
+  const bool wiped =
+      madvise(page, bytes, MADV_WIPEONFORK) == 0 && ask_in_child([&] { return mark == 0; }) == true;
   munmap(page, bytes);
   return wiped;
 }

@@ -191,8 +191,8 @@ void CommandLine::add_readers() {
   add_setting(top, setting::dir);
 
   CLI::App& serve =
-      add_command("serve", "Serve /metrics for every record.",
-                  "cutap serve --listen 0.0.0.0:19400", [this] { return serve_command(listen_); });
+      add_command("serve", "Serve /metrics for every record.", "cutap serve --listen 0.0.0.0:19400",
+                  [this] { return serve_command(listen_); });
   add_listen(serve, listen_);
   add_setting(serve, setting::dir);
 
@@ -200,8 +200,8 @@ void CommandLine::add_readers() {
               setting::dir);
 
   CLI::App& trace =
-      add_command("trace", "Write recent events as a Chrome trace.",
-                  "cutap trace -o trace.json", [this] { return trace_command(traced_, output_); });
+      add_command("trace", "Write recent events as a Chrome trace.", "cutap trace -o trace.json",
+                  [this] { return trace_command(traced_, output_); });
   trace
       .add_option("-o,--output", output_, "The file to write (.json or .json.gz), or - for standard output.")
       ->type_name("FILE")
@@ -210,9 +210,9 @@ void CommandLine::add_readers() {
 }
 
 void CommandLine::add_machine_commands() {
-  add_setting(add_command("doctor", "Show what was found here, and what will work.",
-                          "cutap doctor", doctor_command),
-              setting::dir);
+  add_setting(
+      add_command("doctor", "Show what was found here, and what will work.", "cutap doctor", doctor_command),
+      setting::dir);
 
   CLI::App& demo = add_command("demo", "Run an example with planted faults, GPU or not.",
                                "cutap demo --seconds 60", [this] { return demo_command(demo_); });

@@ -1,6 +1,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <cutap/prometheus.hpp>
 
 #include "cli/commands.h"
@@ -34,7 +35,8 @@ int serve_command(const std::string& listen) {
   do {
     record::prune(folder);
   } while (sigtimedwait(&stop, nullptr, &kTimeBetweenPrunes) < 0);
-  return 0;
+  // Stopping the server would wait for its connections.
+  std::_Exit(0);
 }
 
 int metrics_command() {

@@ -1,11 +1,10 @@
-import ctypes.util
 import gzip
 import re
 import signal
 
 import pytest
 
-from harness.command import scrape, served_address, start_cutap, wait_until
+from harness.command import scrape, served_address, start_cutap, wait_until, without_a_driver
 from harness.runs import ON_GPU
 
 PLANTED = {
@@ -29,7 +28,9 @@ def test_the_demo_shows_all_four_signals_and_its_own_counts(runs, artifacts):
     report, metrics = runs.report(), runs.metrics()
 
     assert f"the demo runs on the {'GPU' if ON_GPU else 'simulator'}" in done.stderr
-    requests, replays, eager = map(int, re.search(r"(\d+) requests with (\d+) graph .* (\d+) eager", done.stdout).groups())
+    requests, replays, eager = map(
+        int, re.search(r"(\d+) requests with (\d+) graph .* (\d+) eager", done.stdout).groups()
+    )
     assert (report["graphs"]["launches"], report["kernels"]["eager"]) == (replays, eager)
     assert metrics.total("cutap_graph_capture_failures_total", call="cuStreamSynchronize") == requests
     assert "try_to_capture_sampler" in report["capture_failures"][0]["stack"][0]
@@ -53,7 +54,13 @@ def test_the_demo_shows_all_four_signals_and_its_own_counts(runs, artifacts):
 def test_it_goes_on_committing_its_faults_until_ctrl_c(runs):
     process = start_cutap(runs, "demo", "--simulate", "--seconds", 0, "--listen", "0", driver=False)
     address = served_address(process)
-    faults = ["graph_capture_failures", "graph_skips", "activation_nonfinite", "activation_drops", "copy_bytes"]
+    faults = [
+        "graph_capture_failures",
+        "graph_skips",
+        "activation_nonfinite",
+        "activation_drops",
+        "copy_bytes",
+    ]
 
     def all_past(counts):
         metrics = scrape(address)
@@ -68,11 +75,11 @@ def test_it_goes_on_committing_its_faults_until_ctrl_c(runs):
     assert process.returncode == 0
 
 
+@without_a_driver
 def test_with_no_gpu_it_takes_the_simulator_and_says_why(runs):
-    if ctypes.util.find_library("cuda"):
-        pytest.skip("this machine has a driver")
-
     done = runs.cutap("demo", "--seconds", 0.01, "--listen", "off", env={"LD_LIBRARY_PATH": None})
 
-    assert "the demo runs on the simulator, whose times mean nothing: libcuda.so.1 was not found" in done.stderr
+    assert (
+        "the demo runs on the simulator, whose times mean nothing: libcuda.so.1 was not found" in done.stderr
+    )
     assert "error capture_failure" in done.stdout

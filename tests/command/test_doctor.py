@@ -1,9 +1,8 @@
-import ctypes.util
 import re
 
 import pytest
 
-from harness.command import WORKLOAD
+from harness.command import WORKLOAD, without_a_driver
 from harness.runs import AGENT, ON_GPU, SIMULATOR
 
 
@@ -21,7 +20,9 @@ def test_with_a_driver_it_shows_what_it_found_and_where(runs):
     text = doctor(runs)
 
     assert f"ok agent {AGENT}" in text
-    assert re.search(r"ok libcuda /\S+/libcuda.so.1 \((loader cache|LD_LIBRARY_PATH)\), for CUDA 1\d\.\d", text)
+    assert re.search(
+        r"ok libcuda /\S+/libcuda.so.1 \((loader cache|LD_LIBRARY_PATH)\), for CUDA 1\d\.\d", text
+    )
     assert re.search(r"ok libcupti /\S+/libcupti.so\S* \(.+\), from CUDA 1\d\.\d", text)
     assert re.search(rf"ok device 0 .+, sm_\d+, [\d.]+ GB, {uuid}", text)
     assert ("simulated" in text) != ON_GPU
@@ -41,10 +42,8 @@ def test_it_checks_that_the_kernel_honours_what_forks_rely_on(runs):
     assert "ok liveness flock and MADV_DONTFORK work\n ok fork MADV_WIPEONFORK works" in doctor(runs)
 
 
+@without_a_driver
 def test_with_no_driver_it_gives_the_remedy_and_what_still_works(runs):
-    if ctypes.util.find_library("cuda"):
-        pytest.skip("this machine has a driver")
-
     text = doctor(runs, driver=False, env={"LD_LIBRARY_PATH": None})
 
     assert "no libcuda libcuda.so.1 was not found in the loader cache or on LD_LIBRARY_PATH\n Fix: " in text

@@ -67,6 +67,7 @@ def test_ctrl_c_arrives_once_and_ctrl_z_suspends(runs, tmp_path):
         "while True: print('from pid', signal.sigwaitinfo([signal.SIGINT]).si_pid)\n"
     )
     with Terminal(tmp_path, runs.environment(preload=False)) as terminal:
+        terminal.resize(400, 24)
         terminal.enter(COMMAND, *RUN, "--", sys.executable, "count.py")
         terminal.wait_for("waiting")
         terminal.press("C-c")
@@ -111,14 +112,23 @@ def test_it_works_from_a_folder_with_a_space(runs, tmp_path):
         folder.mkdir(parents=True)
         shutil.copy(file, folder)
 
-    done = runs.run(tmp_path / "my tools/bin/cutap", *RUN, "cat", "/proc/self/maps", preload=False, env={"LD_LIBRARY_PATH": None})
+    done = runs.run(
+        tmp_path / "my tools/bin/cutap",
+        *RUN,
+        "cat",
+        "/proc/self/maps",
+        preload=False,
+        env={"LD_LIBRARY_PATH": None},
+    )
 
     assert "my tools/lib/libcutap.so" in done.stdout
 
 
 def test_it_serves_meanwhile_and_sums_up_only_its_own_processes(runs):
     start_workload(runs, "steps", 100)
-    process = start_cutap(runs, "run", "--simulate", "--listen", "0", "--", WORKLOAD, "steps", 5, driver=False)
+    process = start_cutap(
+        runs, "run", "--simulate", "--listen", "0", "--", WORKLOAD, "steps", 5, driver=False
+    )
     address = served_address(process)
     assert process.stdout.readline() == "ready\n"
 

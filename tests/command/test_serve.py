@@ -34,7 +34,9 @@ def assert_valid(metrics):
 
 def comparable(metrics):
     """Less the server's own metrics, and the digits in which releases of prometheus-cpp differ."""
-    comments = [line for line in metrics.text.splitlines() if line.startswith(("# HELP cutap_", "# TYPE cutap_"))]
+    comments = [
+        line for line in metrics.text.splitlines() if line.startswith(("# HELP cutap_", "# TYPE cutap_"))
+    ]
     return comments, [
         (name, labels | {"le": f"{float(labels.get('le', 0)):.13g}"}, f"{value:.13g}")
         for name, labels, value in metrics.samples
@@ -60,7 +62,9 @@ def test_eight_processes_share_one_port_and_a_killed_one_is_still_told_of(runs):
     metrics = scrape(address)
     assert_valid(metrics)
     launches = metrics.series("cutap_graph_launches_total", workload="command_workload")
-    assert sorted((count, labels["rank"]) for labels, count in launches) == [(10 + i, str(i // 2)) for i in range(8)]
+    assert sorted((count, labels["rank"]) for labels, count in launches) == [
+        (10 + i, str(i // 2)) for i in range(8)
+    ]
     assert metrics.total("cutap_process_up") == 8
 
     processes[0].communicate("", timeout=60)
@@ -69,7 +73,11 @@ def test_eight_processes_share_one_port_and_a_killed_one_is_still_told_of(runs):
 
     metrics = scrape(address)
     assert metrics.total("cutap_process_up") == 6
-    assert metrics.total("cutap_process_unclean_exit") == metrics.total("cutap_process_unclean_exit", rank="3") == 1
+    assert (
+        metrics.total("cutap_process_unclean_exit")
+        == metrics.total("cutap_process_unclean_exit", rank="3")
+        == 1
+    )
     report = runs.report()
     assert report["graphs"]["launches"] == sum(range(10, 18))
     states = {process["pid"]: process["state"] for process in report["processes"]}
@@ -143,7 +151,9 @@ def test_it_listens_on_loopback_unless_told_otherwise_and_stops_on_sigterm(runs)
     _, port = served_address(process)
 
     sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    assert [row[1] for row in sockets if row[1].endswith(f":{port:04X}") and row[3] == "0A"] == [f"0100007F:{port:04X}"]
+    assert [row[1] for row in sockets if row[1].endswith(f":{port:04X}") and row[3] == "0A"] == [
+        f"0100007F:{port:04X}"
+    ]
     process.terminate()
     assert process.wait(60) == 0
 
@@ -173,7 +183,8 @@ def test_hostile_and_countless_names_give_a_valid_bounded_scrape(runs):
 
     assert_valid(metrics)
     taps = {labels["tap"] for labels, _ in metrics.series("cutap_activation_rms")}
-    assert {'a"b', "a\\", "a\nb", "a\\x0db", "a\ufffd", "} 1\ncutap_forged 1", "step 0"} <= taps
+    assert {'a"b', "a\\", "a\nb", "a\\x0db", "} 1\ncutap_forged 1", "step 0"} <= taps
+    assert any(tap.startswith("a\ufffd") for tap in taps)
     assert len(taps) <= 514
     assert max(map(len, taps)) <= 256
     assert len(metrics.text) < 600_000

@@ -14,7 +14,11 @@ def test_the_report_puts_the_worst_first_and_gives_each_a_fix(runs):
 
     text = runs.cutap("report").stdout
 
-    assert re.findall(r"^ \d\. (.*)", text, re.MULTILINE) == ["error capture_failure", "warning skip", "warning partition"]
+    assert re.findall(r"^ \d\. (.*)", text, re.MULTILINE) == [
+        "error capture_failure",
+        "warning skip",
+        "warning partition",
+    ]
     assert len(re.findall(r"^    Fix: \w", text, re.MULTILINE)) == 3
 
 
@@ -74,7 +78,9 @@ def test_top_shows_each_process_live_through_resizes_and_leaves_the_terminal_as_
         assert re.search(r"\ds nonfinite: .*sick", screen)
 
         terminal.resize(46, 8)
-        terminal.wait_for(lambda screen: "PID" not in screen and re.search(rf"3 +7\d\.\d%{rate} +1/2 NaN\n", screen))
+        terminal.wait_for(
+            lambda screen: "PID" not in screen and re.search(rf"3 +7\d\.\d%{rate} +1/2 NaN\n", screen)
+        )
         terminal.resize(2, 2)
         terminal.resize(120, 30)
         terminal.wait_for("EAGER/s")

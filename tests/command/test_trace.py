@@ -27,7 +27,9 @@ class Trace:
     def arrows(self):
         """The (call, device work) that each arrow joins."""
         ranges = {(event["pid"], event["tid"], event["ts"]): event for event in self.where(ph="X")}
-        ends = [{end["id"]: ranges[end["pid"], end["tid"], end["ts"]] for end in self.where(ph=ph)} for ph in "sf"]
+        ends = [
+            {end["id"]: ranges[end["pid"], end["tid"], end["ts"]] for end in self.where(ph=ph)} for ph in "sf"
+        ]
         assert ends[0].keys() == ends[1].keys()
         assert len(ends[0]) == len(self.where(ph="s")) == len(self.where(ph="f"))
         return [(call, ends[1][arrow]) for arrow, call in ends[0].items()]
@@ -45,12 +47,17 @@ def trace_of(runs, *arguments):
     ("level", "arrows"),
     [
         ("copies", {("cuGraphLaunch", "gpu_graph"), ("cuMemcpyDtoHAsync", "gpu_memcpy")}),
-        ("kernels", {("cuGraphLaunch", "kernel"), ("cuLaunchKernel", "kernel"), ("cuMemcpyDtoHAsync", "gpu_memcpy")}),
+        (
+            "kernels",
+            {("cuGraphLaunch", "kernel"), ("cuLaunchKernel", "kernel"), ("cuMemcpyDtoHAsync", "gpu_memcpy")},
+        ),
     ],
 )
 def test_calls_and_their_device_work_share_a_clock_and_are_joined_by_arrows(runs, artifacts, level, arrows):
     file = artifacts / "trace.json"
-    runs.cutap("run", "--listen", "off", "--cupti", level, "--trace", file, "--", WORKLOAD, "steps", 20, input="")
+    runs.cutap(
+        "run", "--listen", "off", "--cupti", level, "--trace", file, "--", WORKLOAD, "steps", 20, input=""
+    )
     trace = Trace(file.read_text())
 
     assert Counter((call["name"], work["cat"]) for call, work in trace.arrows()) == dict.fromkeys(arrows, 20)
@@ -60,7 +67,9 @@ def test_calls_and_their_device_work_share_a_clock_and_are_joined_by_arrows(runs
         # CUPTI maps the device's clock to the host's only to within some microseconds.
         assert call["ts"] - 1000 < work["ts"] < wait["ts"] + wait["dur"] + 1000, (call, work, wait)
         assert call["args"].get("graph") == work["args"].get("graph")
-        assert re.fullmatch(r"GPU 0 of command_workload rank 0 \(pid \d+\), stream \d+", ", ".join(trace.track(work)))
+        assert re.fullmatch(
+            r"GPU 0 of command_workload rank 0 \(pid \d+\), stream \d+", ", ".join(trace.track(work))
+        )
     assert [len(trace.where(name=name)) for name in ("capture", "instantiate decode")] == [1, 1]
     assert len(trace.where(name="test_noop")) == (80 if level == "kernels" else 0)
     assert trace.lost() == 0
@@ -73,7 +82,10 @@ def test_a_live_process_and_a_killed_one_can_both_be_traced(runs):
 
     trace = trace_of(runs)
 
-    assert Counter(event["pid"] for event in trace.where(name="cuGraphLaunch")) == {live.pid: 2, killed.pid: 3}
+    assert Counter(event["pid"] for event in trace.where(name="cuGraphLaunch")) == {
+        live.pid: 2,
+        killed.pid: 3,
+    }
     assert "distributedInfo" not in trace.json
 
 
@@ -104,13 +116,17 @@ def test_run_follows_its_own_processes_for_longer_than_a_ring_holds(runs, tmp_pa
     start_workload(runs, "steps", 7)
     file = tmp_path / "trace.json"
     script = '"$0" steps 0; RANK=1 "$0" steps 5 </dev/null'
-    process = start_cutap(runs, "run", "--listen", "off", "--cupti", "off", "--trace", file, "--", "sh", "-c", script, WORKLOAD)
+    process = start_cutap(
+        runs, "run", "--listen", "off", "--cupti", "off", "--trace", file, "--", "sh", "-c", script, WORKLOAD
+    )
     assert process.stdout.readline() == "ready\n"
 
     for lot in range(5):
         step(process, 600)
         # All but the tail, which may still be in the writer's buffer.
-        wait_until(lambda lot=lot: file.read_text().count("cuGraphLaunch") > lot * 600 + 300, "the trace to catch up")
+        wait_until(
+            lambda lot=lot: file.read_text().count("cuGraphLaunch") > lot * 600 + 300, "the trace to catch up"
+        )
     process.communicate("", timeout=60)
 
     trace = Trace(file.read_text())
@@ -130,7 +146,9 @@ def test_the_trace_is_whole_when_the_command_is_killed(runs, tmp_path):
 
 
 def test_a_full_disk_costs_the_trace_and_not_the_program(runs):
-    done = runs.cutap("run", "--listen", "off", "--trace", "/dev/full", "--", WORKLOAD, "steps", 500, input="")
+    done = runs.cutap(
+        "run", "--listen", "off", "--trace", "/dev/full", "--", WORKLOAD, "steps", 500, input=""
+    )
 
     assert "cannot write the trace to /dev/full: No space left" in done.stderr
     assert "500 replays" in done.stderr
@@ -145,21 +163,22 @@ def test_a_forgotten_output_name_cannot_overwrite_a_live_record(runs):
 
 
 def test_users_names_stay_text(runs):
-    runs.run(WORKLOAD, "named", HOSTILE + "\udcff", env={"CUTAP_WORKLOAD": '"rank": 5'})
-    name = HOSTILE + "\ufffd"
+    runs.run(WORKLOAD, "named", HOSTILE, env={"CUTAP_WORKLOAD": '"rank": 5\udcff'})
 
     text = runs.cutap("trace", "-o", "-").stdout
 
     trace = Trace(text)
     assert text.isascii()
+    assert trace.track(trace.where(name="capture")[0])[0].startswith('"rank": 5\ufffd rank 0')
     assert re.findall(r'"rank":\s+(\d+)', text) == ["0"]
     assert {event["name"] for event in trace.events} >= {
-        *(title + name for title in ("tap ", "replay ", "instantiate ", "first NaN or Inf: ")),
+        *(title + HOSTILE for title in ("tap ", "replay ", "instantiate ", "first NaN or Inf: ")),
         "skip: mutated_inputs",
         "capture failed: stream_sync: cuStreamSynchronize",
     }
 
 
+@pytest.mark.filterwarnings("ignore::Warning:hta")
 def test_holistic_trace_analysis_loads_it_and_agrees_on_bandwidth(runs, tmp_path):
     analysis = pytest.importorskip("hta.trace_analysis")
     runs.run(WORKLOAD, "bulk_copies", env={"RANK": 3, "CUTAP_CUPTI": "kernels"})
@@ -172,7 +191,9 @@ def test_holistic_trace_analysis_loads_it_and_agrees_on_bandwidth(runs, tmp_path
     ours = {row["direction"]: row for row in runs.report()["copies"]}
     for name, direction, count in (("Memcpy HtoD", "h2d", 5), ("Memcpy DtoH", "d2h", 3)):
         assert theirs["count"][3, name] == ours[direction]["count"] == count
-        assert theirs["mean"][3, name] == pytest.approx(ours[direction]["bytes"] / ours[direction]["duration_ns"])
+        assert theirs["mean"][3, name] == pytest.approx(
+            ours[direction]["bytes"] / ours[direction]["duration_ns"]
+        )
     events = loaded.t.get_trace(3)
     assert (events[events["stream"] != -1]["index_correlation"] > 0).tolist() == [True] * 16
     trace = trace_of(runs)

@@ -28,7 +28,7 @@ def test_help_has_an_example_for_each_command_whose_flags_exist(runs, command):
         ("run", "run needs a command"),
         ("run --lisen off -- touch ran", "--lisen"),
         ("run --listen 127.0.0.1:70000 -- touch ran", "a port up to 65535"),
-        ("run --listen off --cupti all -- touch ran", '--cupti takes '),
+        ("run --listen off --cupti all -- touch ran", "--cupti takes "),
         ("run --listen off --tap-pool lots -- touch ran", 'not "lots"'),
         ("run --listen off --fail-on skipz -- touch ran", '--fail-on does not know "skipz"'),
         ("run --listen off --fail-on , -- touch ran", "--fail-on names no kind"),

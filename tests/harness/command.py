@@ -5,12 +5,19 @@ import struct
 import subprocess
 import time
 import urllib.request
+from pathlib import Path
+
+import pytest
 
 from harness.runs import COMMAND, Metrics, program
 
 WORKLOAD = program("command_workload")
 # Text that would break a label, a JSON string or a terminal, if it were taken for anything but text.
 HOSTILE = 'a"\\\n\x1b[31m\x9b\u202e</é>{}%s'
+
+without_a_driver = pytest.mark.skipif(
+    b"libcuda.so.1" in Path("/etc/ld.so.cache").read_bytes(), reason="this machine has a driver"
+)
 
 
 def wait_until(condition, what):

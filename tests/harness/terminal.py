@@ -19,7 +19,9 @@ class Terminal:
         self._environment = {name: value for name, value in environment.items() if name != "NO_COLOR"}
 
     def __enter__(self):
-        self._tmux("new-session", "-d", "-x", 80, "-y", 24, "env", "PS1=$ ", "bash", "--norc", "+o", "history")
+        self._tmux(
+            "new-session", "-d", "-x", 80, "-y", 24, "env", "PS1=$ ", "bash", "--norc", "+o", "history"
+        )
         self.wait_for("$")
         return self
 
@@ -53,4 +55,6 @@ class Terminal:
     def _tmux(self, *arguments):
         # A relative name, since a socket's path must be short.
         command = ["tmux", "-u", "-f", "/dev/null", "-S", "tmux", *map(str, arguments)]
-        return subprocess.check_output(command, cwd=self._folder, env=self._environment, text=True, timeout=60)
+        return subprocess.check_output(
+            command, cwd=self._folder, env=self._environment, text=True, timeout=60
+        )

@@ -63,8 +63,13 @@ void tap_value(const std::string& name, float value) {
 }
 
 void report_skip(const char* kind, const char* reason, const char* text) {
-  const cutap_skip skip{
-      .size = sizeof skip, .kind = kind, .reason = reason, .message = text, .file = text, .line = 7, .compile_id = text};
+  const cutap_skip skip{.size = sizeof skip,
+                        .kind = kind,
+                        .reason = reason,
+                        .message = text,
+                        .file = text,
+                        .line = 7,
+                        .compile_id = text};
   REQUIRE(cutap_report_skip(&skip) == CUTAP_OK);
 }
 
@@ -126,9 +131,11 @@ SCENARIO(many_names) {
     tap_value(name, 1);
     cutap_name_graph(loop.graph(), name.c_str());
   };
-  for (const char* name : {"a\"b", "a\\", "a\nb", "a\rb", "a\\x0db", "a\xff", "a\xfe", "} 1\ncutap_forged 1"}) use(name);
+  for (const char* name : {"a\"b", "a\\", "a\nb", "a\rb", "a\\x0db", "a\xff", "a\xfe", "} 1\ncutap_forged 1"})
+    use(name);
   use(std::string(1 << 20, 'x'));
-  for (int64_t i = 0, count = program::integer_argument(0, 0); i < count; ++i) use("step " + std::to_string(i));
+  for (int64_t i = 0, count = program::integer_argument(0, 0); i < count; ++i)
+    use("step " + std::to_string(i));
   loop.run(1);
 }
 
