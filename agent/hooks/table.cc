@@ -3,15 +3,13 @@
 
 #include <cudaTypedefs.h>
 
+#include "agent/hooks/activations.h"
+#include "agent/hooks/copies.h"
 #include "agent/hooks/core.h"
 #include "agent/hooks/dispatch.h"
-#include "agent/routes.h"
-#if __has_include("agent/hooks/activations.h")
-#include "agent/hooks/activations.h"
-#endif
-#include "agent/hooks/copies.h"
 #include "agent/hooks/graphs.h"
 #include "agent/hooks/launches.h"
+#include "agent/routes.h"
 #if __has_include("agent/hooks/nvtx.h")
 #include "agent/hooks/nvtx.h"
 #endif
