@@ -24,10 +24,10 @@ def unrelated_line(choose: random.Random) -> str:
     rank, step, loss = choose.randrange(8), choose.randrange(10**6), choose.random()
     return choose.choice(
         [
-            f"[rank{rank}]:2026-01-01 10:00:00,123 INFO trainer: step {step} loss {loss:.5f} lr 3e-4 tokens/s 41210\n",
+            f"[rank{rank}]:2026-01-01 10:00:00,123 INFO trainer: step {step} loss {loss:.5f} lr 3e-4\n",
             f"\x1b[36m(Worker pid=41{rank})\x1b[0m INFO request cmpl-{step:x} finished, finish_reason=stop\n",
             f"\r {step % 100}%|█████     | {step}/1000000 [10:01<10:01, 9.79it/s, loss={loss:.3f}]",
-            f"[rank{rank}]:I0101 10:00:01.651000 100{rank} torch/_dynamo/guards.py:176] [7/0] recompiling function\n",
+            f"[rank{rank}]:I0101 10:00:01.651000 100{rank} torch/_dynamo/guards.py:176] [7/0] recompiling\n",
             f'[rank{rank}]:  File "/srv/app/data.py", line {step % 900}, in load\n',
         ]
     )

@@ -52,6 +52,8 @@ constexpr Phrase kSkipPhrases[] = {
     {"re-recording threshold", SkipReason::rerecord_limit},
     {"incompatible op", SkipReason::incompatible_op},
     {"fallback with boolean indexing", SkipReason::incompatible_op},
+    {"deterministic index put", SkipReason::incompatible_op},
+    {"index put with accumulate", SkipReason::incompatible_op},
     {"control flow operator", SkipReason::control_flow},
     {"cpu device", SkipReason::cpu_op},
     {"non-cuda device", SkipReason::cpu_op},

@@ -19,7 +19,7 @@ from typing import Any
 
 from . import _inductor_silent
 from ._imports import after_import
-from ._inductor_report import compile_id, report, report_state
+from ._inductor_report import compile_id, remember_compile_id, report, report_state
 
 _INDUCTOR = "torch._inductor."
 _Afterwards = Callable[[], None]
@@ -32,9 +32,8 @@ class _Compilation(threading.local):
         self.skips_logged = 0
         self.partitions: list[str] = []  # Held until we know that CUDA graphs were asked for.
         self.partitions_of: str | None = None  # Their compile id, since a compilation can be abandoned.
-        self.explained: int | None = (
-            None  # id() of the graph they were reported for; its attributes are cached.
-        )
+        # id() of the graph they were reported for. An attribute on it would go into the compile cache.
+        self.explained: int | None = None
 
 
 _compilation = _Compilation()
@@ -75,15 +74,20 @@ def _guarded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return None
 
 
-def _listen(logger: logging.Logger, wants: Callable[[int], bool], hear: Callable[[str], None]) -> None:
-    """Hears the records whose level it `wants`, and passes on only those that would have been printed.
+def _listen(
+    logger: logging.Logger, hear: Callable[[str], None], wants_debug: Callable[[], bool] | None = None
+) -> None:
+    """Hears a logger's warnings, or all it says, and passes on only what would have been printed.
 
     A handler would take the last-resort warning off stderr, a filter misses hidden levels, and set_logs()
     resets levels. Methods on the instance do none of that.
     """
 
+    def wants(level: int) -> bool:
+        return level >= logging.WARNING or (wants_debug is not None and bool(_guarded(wants_debug)))
+
     def is_enabled_for(level: int) -> bool:
-        return type(logger).isEnabledFor(logger, level) or bool(_guarded(wants, level))
+        return type(logger).isEnabledFor(logger, level) or wants(level)
 
     def note(record: logging.LogRecord) -> None:
         if wants(record.levelno):
@@ -118,10 +122,6 @@ def _surround(owner: type, name: str, before: Callable[..., _Afterwards | None])
     setattr(owner, name, observed)
 
 
-def _is_warning(level: int) -> bool:
-    return level >= logging.WARNING
-
-
 def _logger_of(function: Any) -> logging.Logger:
     """The one logger that a function writes to. Its name differs between releases."""
     used = (function.__globals__.get(name) for name in function.__code__.co_names)
@@ -143,7 +143,7 @@ def _attach_to_skips(cudagraph_utils: ModuleType) -> None:
         # All of this logger's warnings matter, whatever their wording: its caller tells which kind they are.
         report(message, "skip" if _called_by(skip) else "warning")
 
-    _listen(_logger_of(skip), _is_warning, hear)
+    _listen(_logger_of(skip), hear)
 
 
 def _called_by(function: Any) -> bool:
@@ -155,12 +155,12 @@ def _called_by(function: Any) -> bool:
 
 def _attach_to_partition_hints(utils: ModuleType) -> None:
     if hasattr(utils, "maybe_log_cudagraph_partition"):  # PyTorch 2.9 and 2.10
-        _listen(_logger_of(utils.maybe_log_cudagraph_partition), _is_warning, _hear_partition)
+        _listen(_logger_of(utils.maybe_log_cudagraph_partition), _hear_partition)
 
 
 def _attach_to_scheduler(scheduler: ModuleType) -> None:
     if hasattr(scheduler, "cudagraphs_log"):  # PyTorch 2.11 and later
-        _listen(scheduler.cudagraphs_log, lambda _: bool(scheduler.config.triton.cudagraphs), _hear_partition)
+        _listen(scheduler.cudagraphs_log, _hear_partition, lambda: scheduler.config.triton.cudagraphs)
 
 
 def _hear_partition(message: str) -> None:
@@ -209,6 +209,7 @@ def _attach_to_compiled_graphs(output_code: ModuleType) -> None:
 
     def on_compiled_or_loaded(graph: Any, *args: Any, **kwargs: Any) -> _Afterwards | None:
         _set_state("on")
+        remember_compile_id(graph)
         explained, _compilation.explained = _compilation.explained == id(graph), None
         if not (switch := switch_in(args, kwargs)):
             return None
@@ -236,4 +237,4 @@ def _attach_to_trees(trees: ModuleType) -> None:
 
     _surround(trees.CUDAGraphTreeManager, "record_function", on_record)
     _surround(trees.CUDAGraphTreeManager, "check_warn_on_unable_to_start_executing", on_slow_path)
-    _listen(trees.log, _is_warning, report)
+    _listen(trees.log, report)

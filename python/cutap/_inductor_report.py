@@ -9,6 +9,8 @@ from types import FrameType
 
 from . import _native
 
+_DYNAMO = ("torch._dynamo.convert_frame", "torch._dynamo.eval_frame")  # While it compiles; while it runs.
+_OUTPUT_CODE = "torch._inductor.output_code"
 # Packages whose frames lie between the user's call and Inductor.
 _NOT_THE_USERS = {
     "torch",
@@ -20,6 +22,8 @@ _NOT_THE_USERS = {
     "threading",
     "cProfile",
 }
+
+_compile_ids: dict[int, str | None] = {}  # By the id() of a CompiledFxGraph, which cannot be hashed.
 
 
 class _Skip(ctypes.Structure):
@@ -54,15 +58,26 @@ def compile_id() -> str | None:
     for frame in _frames():
         # Every run of a graphed function passes through this closure. PyTorch 2.6 gives it no id.
         if frame.f_code.co_name == "deferred_cudagraphify":
-            found = frame.f_locals.get("kwargs", {}).get("compile_id")
-            return None if found is None else str(found)
+            if (found := frame.f_locals.get("kwargs", {}).get("compile_id")) is not None:
+                return str(found)
+        elif frame.f_code.co_name == "__call__" and frame.f_globals.get("__name__") == _OUTPUT_CODE:
+            return _compile_ids.get(id(frame.f_locals.get("self")))
     return None
+
+
+def remember_compile_id(graph: object) -> None:
+    """Call it for every CompiledFxGraph, so that one at a freed graph's address does not get that one's id."""
+    _compile_ids[id(graph)] = compile_id()
 
 
 def _caller() -> tuple[str | None, int]:
     """The line that called the compiled function. Autograd's threads have none."""
-    for frame in _frames():
-        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+    stack = [(frame, str(frame.f_globals.get("__name__"))) for frame in _frames()]
+    modules = [module for _, module in stack]
+    # What Dynamo calls, such as a server's own backend and its wrappers, did not call the function.
+    start = next((modules.index(name) for name in _DYNAMO if name in modules), 0)
+    for frame, module in stack[start:]:
+        code = frame.f_code
         generated = code.co_filename.startswith("<") and module != "__main__"
         rewritten_by_dynamo = any(name.startswith("__compiled_fn") for name in code.co_names)
         if not (generated or rewritten_by_dynamo or module.partition(".")[0] in _NOT_THE_USERS):

@@ -1,9 +1,9 @@
 """cutap_report_skip(), from a C program that links the agent."""
 
 import pytest
+from skips.marked_lines import skips_with
 
 from harness.runs import program
-from skips.marked_lines import skips_with
 
 pytestmark = pytest.mark.native
 

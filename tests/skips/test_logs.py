@@ -156,9 +156,11 @@ def test_only_real_rerecordings_are_counted(skips_in):
     record = "[0/0] Recording function=call, mode=INFERENCE, cuda_graph_id={}, inputs: [0]: Tensor()\n"
     mismatch = (
         "[0/0] Re-recording function=call, mode=INFERENCE, reason=static input data pointer changed.\n"
-        'input name: arg0_1. data pointer changed from 1 to 2. input stack trace:   File "/a.py", line 4, in f\n'
+        "input name: arg0_1. data pointer changed from 1 to 2. "
+        'input stack trace:   File "/a.py", line 4, in f\n'
         "    x * self.w\n\n"
-        'input name: arg1_1. data pointer changed from 3 to 4. input stack trace:   File "/a.py", line 5, in f\n'
+        "input name: arg1_1. data pointer changed from 3 to 4. "
+        'input stack trace:   File "/a.py", line 5, in f\n'
         "    x * self.v\n\n"
     )
     new_shape = "[0/0] Recording cudagraph tree for symint key 8\n"

@@ -6,17 +6,19 @@ import sys
 import textwrap
 
 import pytest
+from skips.marked_lines import places
 
 from harness.runs import AGENT, SANITIZER_RUNTIME
-from skips.marked_lines import places
 
 pytestmark = pytest.mark.native
 
 # An empty extension module, on the stable ABI and without Python's headers.
 EXTENSION = """
 #include <stddef.h>
-struct { long references; void *type, *init; long index; void* copy; const char *name, *doc; long size; void* rest[5]; }
-    definition = {1, NULL, NULL, 0, NULL, "_C", NULL, 0};
+struct {
+    long references; void *type, *init; long index; void* copy;
+    const char *name, *doc; long size; void* rest[5];
+} definition = {1, NULL, NULL, 0, NULL, "_C", NULL, 0};
 void* PyModuleDef_Init(void*);
 void* PyInit__C(void) { return PyModuleDef_Init(&definition); }
 """
@@ -35,10 +37,15 @@ MODULES = {
         """,
     "_inductor/output_code": """
         class BoxedBool:
-            pass
+            def __bool__(self):
+                return False
         class CompiledFxGraph:
+            def __init__(self, *arguments):
+                pass
             def post_compile(self, *arguments):
                 return "compiled"
+            def __call__(self, body):
+                body()
         """,
     "_inductor/cudagraph_trees": "",
     "_inductor/compile_fx": "from . import cudagraph_utils, output_code",
@@ -129,6 +136,20 @@ def test_another_packages_extension_is_left_alone(runs, script, tmp_path, extens
     assert runs.python(program, package=False).stdout == "[]\n"
 
 
+def test_a_decision_at_run_time_has_its_graphs_compile_id(runs, script):
+    """As on PyTorch 2.6, whose graph trees are told no id."""
+    program = script("""
+        from torch import _guards
+        from torch._inductor import output_code
+        graph = output_code.CompiledFxGraph(output_code.BoxedBool())
+        graph.post_compile(output_code.BoxedBool())
+        _guards.CompileContext.current_trace_id = lambda: None
+        graph(skip)
+        """)
+    runs.python(program, package=False)
+    assert [skip["compile_id"] for skip in runs.report()["skips"]] == ["7/1"]
+
+
 def test_unknown_wording_is_other_and_keeps_its_text(runs, script):
     runs.python(script("skip('no graphs on 3 Tuesdays: 100% \\udcff\\0 sure')"), package=False)
     [skip] = runs.report()["skips"]
@@ -143,7 +164,10 @@ def test_moved_internals_turn_the_observer_off_and_change_nothing(runs, script, 
         (inductor / "output_code.py").write_text("")
     if change == "module_gone":
         (inductor / "cudagraph_trees.py").unlink()
-    compiles = "from torch._inductor import output_code; assert output_code.CompiledFxGraph().post_compile(1) == 'compiled'\n"
+    compiles = (
+        "from torch._inductor import output_code\n"
+        "assert output_code.CompiledFxGraph().post_compile(1) == 'compiled'\n"
+    )
     done = runs.python(script(compiles * (change == "arguments_changed") + "skip()"), package=False)
     assert done.stderr == PRINTED
     assert runs.metrics().state(STATE) == "unsupported"

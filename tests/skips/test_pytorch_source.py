@@ -31,7 +31,7 @@ SOURCES = {
 def texts(node, scope):
     """What an expression can say, with a placeholder for each value that only a run would know."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return [node.value]
+        return [node.value.replace("%s", PLACEHOLDER)]
     if isinstance(node, ast.FormattedValue):
         return texts(node.value, scope) or ["cpu" if "get_device" in ast.unparse(node) else PLACEHOLDER]
     if isinstance(node, ast.IfExp):

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from skips.marked_lines import PROGRAMS, places, skips_with
 
 pytestmark = pytest.mark.gpu_only
