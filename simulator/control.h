@@ -48,6 +48,8 @@ CUSIM_EXPORT uint64_t cusim_calls_from_library();
 CUSIM_EXPORT void cusim_announce(const char* text);
 // Calls so far in which the calling thread synchronised with the device, whether or not work was pending.
 CUSIM_EXPORT uint64_t cusim_thread_synchronizations();
+// Calls so far that the calling thread made, to any function.
+CUSIM_EXPORT uint64_t cusim_thread_calls();
 // Bytes now allocated, of one kind, on all devices.
 CUSIM_EXPORT uint64_t cusim_allocated_bytes(cutap::simulator::Memory memory);
 

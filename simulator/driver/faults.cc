@@ -89,6 +89,7 @@ struct Announcements {
 };
 
 thread_local Announcements announcements;
+thread_local uint64_t calls_on_this_thread = 0;
 
 class Faults {
  public:
@@ -191,6 +192,7 @@ bool set_fault(std::string_view variable, std::string_view value) {
 }  // namespace cutap::simulator
 
 int cusim_admit(const char* name, const void* return_address) {
+  ++cutap::simulator::calls_on_this_thread;
   return cutap::simulator::Faults::instance().admit(name, return_address);
 }
 
@@ -201,5 +203,7 @@ void cusim_announce(const char* text) {
 }
 
 uint64_t cusim_calls(const char* name) { return cutap::simulator::Faults::instance().calls(name); }
+
+uint64_t cusim_thread_calls() { return cutap::simulator::calls_on_this_thread; }
 
 uint64_t cusim_calls_from_library() { return cutap::simulator::Faults::instance().calls_from_library(); }
