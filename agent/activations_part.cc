@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "agent/identity.h"
-#if __has_include("agent/hooks/graphs.h")
-#include "agent/hooks/graphs.h"
-#endif
+#include "agent/hooks/graphs_part.h"
 
 namespace cutap::agent {
 
@@ -56,11 +54,9 @@ activations::Config ActivationsPart::configure() {
       .any_capture_open = [this] { return !open_captures_.empty(); },
       .on_device_ready =
           [this](const std::vector<const void*>& kernels) {
-#if __has_include("agent/hooks/graphs.h")
             for (const void* kernel : kernels) {
               exclude_own_kernel(agent_, static_cast<CUfunction>(const_cast<void*>(kernel)));
             }
-#endif
             // The device's runtime has its exit handlers by now, and health must be flushed before they run.
             Agent::register_exit_handler();
           },

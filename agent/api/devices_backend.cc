@@ -2,9 +2,7 @@
 #include "agent/activations_part.h"
 #include "agent/api/boundary.h"
 #include "agent/api/devices.h"
-#if __has_include("agent/hooks/graphs.h")
-#include "agent/hooks/graphs.h"
-#endif
+#include "agent/hooks/graphs_part.h"
 
 namespace cutap::agent {
 namespace {
@@ -207,13 +205,11 @@ cutap_status cutap_backend_report(cutap_graph_moment moment, const void* graph, 
     if (graph == nullptr || static_cast<unsigned>(moment) > CUTAP_GRAPH_DESTROYED) {
       throw std::invalid_argument("give a graph that is not NULL, and one of the CUTAP_GRAPH_ moments");
     }
-#if __has_include("agent/hooks/graphs.h")
     if (moment == CUTAP_GRAPH_CAPTURED || moment == CUTAP_GRAPH_CAPTURE_FAILED) {
       on_device_capture(agent, graph, moment == CUTAP_GRAPH_CAPTURED, /*kernels=*/0);
     }
     if (moment == CUTAP_GRAPH_REPLAYED) on_device_replay(agent, graph);
     if (moment == CUTAP_GRAPH_DESTROYED) on_device_graph_destroyed(agent, graph);
-#endif
     if (auto* collector = ActivationsPart::existing_collector(agent)) {
       report_to_taps(collector->replays(), moment, graph, stream);
     }

@@ -8,8 +8,7 @@
 namespace cutap::activations {
 namespace {
 
-// Statistics of this many firings can be on their way at once, and of `graph_tap_limit` be in live graphs.
-constexpr uint32_t health_packets = 32768;
+// The health taps that one device's live graphs can hold.
 constexpr uint64_t graph_tap_limit = 131072;
 
 }  // namespace
@@ -82,6 +81,7 @@ std::shared_ptr<Buffer> Activations::create_buffer(device::Device& device, Buffe
     buffers_.push_back(buffer);
   }
   if (error == 0) return buffer;
+  if (!config_.any_capture_open()) buffer->release_memory();
   throw SetupError(device::error_no_memory,
                    std::string("cannot reserve the ") + what + " for " + device.name() + ": " +
                        device.explain(error) +

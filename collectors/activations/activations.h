@@ -115,7 +115,7 @@ class Activations {
                std::span<const Target> targets);
   Outcome fire_in_graph(device::Device& device, const Firing& firing, device::Stream stream,
                         device::CaptureState state);
-  Outcome drop(const Target& target, Outcome outcome);
+  
 
   const Config config_;
   Taps taps_;

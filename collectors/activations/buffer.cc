@@ -86,6 +86,7 @@ Buffer::Slot& Buffer::add_slot(Batch& batch, Slot* after, const Shot& shot, Cloc
       spare_slots_ != nullptr ? *std::exchange(spare_slots_, spare_slots_->next) : slots_.emplace_back();
   ++slots_in_use_;
   ++batch.unrecycled;
+  batch.tentative |= shot.tentative;
   (after != nullptr ? after->next_in_batch : batch.slots) = &slot;
   slot = {.packet = {.id = taps_.next_packet_number() * most_packets + (&slot - slots_.data()),
                      .tap = shot.tap,
@@ -98,6 +99,7 @@ Buffer::Slot& Buffer::add_slot(Batch& batch, Slot* after, const Shot& shot, Cloc
           .content = shot.content,
           .state = Slot::in_flight,
           .counted = shot.counted,
+          .tentative = shot.tentative,
           .queued = shot.queued && shot.content == Content::tensor};
 
   std::byte* landing = pool_.at(batch.pool) + shot.offset;
@@ -126,10 +128,10 @@ Outcome Buffer::allocate_users_memory(const Shot& shot, void*& memory) {
       "(pin_memory=False)");
 }
 
-Route Buffer::route_for(const Shot& shot) {
+Route Buffer::route_for(const Shot& shot, bool tentative) {
   if (shot.content == Content::statistics) return Route::unhurried;
   if (!options_.pinned) return Route::pageable;
-  if (!options_.own_stream) return Route::prompt;
+  if (!options_.own_stream || tentative) return Route::prompt;
   // The user's stream may be capturing just now, and our wait would break that capture.
   device::CaptureState state;
   const bool free = device_.capture_state(*options_.own_stream, state) == 0 && state.status == state.none;
@@ -156,7 +158,7 @@ Outcome Buffer::capture(const Shot& shot, device::Stream stream) {
   const uint64_t needed = snapshot_bytes(shot);
   const uint64_t bytes = on_host ? device::extent_of(*shot.tensor).bytes : needed;
   void* users = nullptr;
-  if (options_.allocate && bytes != 0) {
+  if (options_.allocate && bytes != 0 && !shot.tentative) {
     if (Outcome failed = allocate_users_memory(shot, users); failed.kind != Outcome::no_packet) return failed;
   }
   const bool direct = users != nullptr && !on_host;
@@ -167,18 +169,18 @@ Outcome Buffer::capture(const Shot& shot, device::Stream stream) {
   if (const auto drop = claim(lock, direct ? 0 : needed, courier_ != nullptr ? bytes : 0, 1, batch)) {
     lock.unlock();
     if (users != nullptr && options_.reclaim) options_.reclaim(users);
-    return count_drop(Outcome::drop(*drop));
+    return count_drop(shot, Outcome::drop(*drop));
   }
   Slot& slot = add_slot(*batch, nullptr, shot, Clock::now());
   if (users != nullptr) slot.packet.tensor.data = users;
   slot.users_memory = users != nullptr;
   const int64_t id = slot.packet.id;
-  if (courier_ != nullptr) announce();
+  if (courier_ != nullptr && batches_in_flight_ == 1) announce();  // Consumers start to poll.
   lock.unlock();
 
   std::byte* destination = direct ? static_cast<std::byte*>(users) : pool_.at(batch->pool);
   batch->error = snapshot(shot, courier_ != nullptr ? arena_.at(batch->arena) : destination, stream, false);
-  const Route route = courier_ != nullptr ? route_for(shot) : Route::prompt;
+  const Route route = courier_ != nullptr ? route_for(shot, shot.tentative) : Route::prompt;
   const device::Error error = send(*batch, destination, bytes, route, stream);
   if (error == 0) return Outcome::of(id);
   recycle(id);  // Nobody learns its id. Its landing counts the drop.
@@ -220,7 +222,7 @@ void Buffer::copy_out(Block area, std::span<const Shot> shots, device::Stream st
   Batch* batch = nullptr;
   if (const auto drop = claim(lock, area.bytes, area.bytes, shots.size(), batch)) {
     lock.unlock();
-    count_drop(Outcome::drop(*drop), shots.size());
+    for (const Shot& shot : shots) count_drop(shot, Outcome::drop(*drop));
     return;
   }
   batch->spoilage = spoilage;
@@ -231,21 +233,37 @@ void Buffer::copy_out(Block area, std::span<const Shot> shots, device::Stream st
     last = &add_slot(*batch, last, shot, now);
     last->packet.from_graph = true;
   }
-  announce();
+  if (batches_in_flight_ == 1) announce();
   lock.unlock();
 
   if (area.bytes != 0) {
     batch->error = device_.copy(arena_.at(batch->arena), staging_.at(area), area.bytes,
                                 device::Direction::on_device, stream);
   }
-  send(*batch, pool_.at(batch->pool), area.bytes, route_for(shots.front()), stream);
+  send(*batch, pool_.at(batch->pool), area.bytes, route_for(shots.front(), batch->tentative), stream);
 }
 
-Outcome Buffer::count_drop(Outcome outcome, uint64_t count) {
-  taps_.count_drops(outcome.reason, count);
+Outcome Buffer::count_drop(Outcome outcome) {
+  taps_.count_drop(outcome.reason);
   const std::lock_guard lock(mutex_);
-  counts_.dropped += count;
+  ++counts_.dropped;
   return outcome;
+}
+
+Outcome Buffer::count_drop(const Shot& shot, Outcome outcome) {
+  if (!shot.tentative) return count_drop(std::move(outcome));
+  taps_.count_tentative_drop(outcome.reason, shot.order);
+  return {};
+}
+
+bool Buffer::wanted(Transfer& transfer) {
+  const std::lock_guard lock(mutex_);
+  bool any = false;
+  for (Slot* slot = static_cast<Batch&>(transfer).slots; slot != nullptr; slot = slot->next_in_batch) {
+    slot->tentative = slot->tentative && !taps_.nonfinite_by(slot->order);
+    any |= !slot->tentative;
+  }
+  return any;
 }
 
 void Buffer::landed(Transfer& transfer) {
@@ -265,15 +283,22 @@ void Buffer::landed(Transfer& transfer) {
   for (Slot* next = batch.slots; next != nullptr;) {
     Slot& slot = *std::exchange(next, next->next_in_batch);
     const Packet& packet = slot.packet;
+    if (slot.tentative) {
+      if (drop) taps_.count_tentative_drop(*drop, slot.order);
+      if (slot.queued) unqueue(slot);
+      if (!slot.recycled) --counts_.held;
+      release(slot);
+      continue;
+    }
     if (batch.unsettled) slot.users_memory = false;  // Nor is the user's.
     if (drop) {
       slot.state = Slot::lost;
       slot.why_lost = *drop;
-      taps_.count_drops(*drop, 1);
+      taps_.count_drop(*drop);
     } else if (slot.content == Content::statistics) {
       taps_.publish(*packet.tap, packet.step, slot.order, device_.summarise(packet.tensor.data));
     } else {
-      const bool wants_users_memory = packet.from_graph && options_.allocate && packet.tensor.elements() != 0;
+      const bool wants_users_memory = options_.allocate && !slot.users_memory && packet.tensor.elements() != 0;
       slot.state = slot.landing != nullptr || wants_users_memory ? Slot::unfinished : Slot::ready;
       if (slot.counted) packet.tap->captures.add();
     }

@@ -92,7 +92,9 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
   void copy_out(Block area, std::span<const Shot> shots, device::Stream stream,
                 const std::shared_ptr<const Spoilage>& spoilage, uint64_t spoilage_at_launch);
 
-  Outcome count_drop(Outcome outcome, uint64_t count = 1);
+  Outcome count_drop(Outcome outcome);
+  // The same, but a tentative shot is not a drop yet.
+  Outcome count_drop(const Shot& shot, Outcome outcome);
 
   // ---- Consumers.
 
@@ -142,6 +144,7 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
     State state = spare;
     Drop why_lost = {};
     bool counted = false;
+    bool tentative = false;
     bool queued = false;
     bool recycled = false;
     bool users_memory = false;
@@ -157,7 +160,8 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
   Outcome allocate_users_memory(const Shot& shot, void*& memory);
   device::Error send(Batch& batch, std::byte* destination, uint64_t bytes, Route route,
                      device::Stream stream);
-  Route route_for(const Shot& shot);
+  Route route_for(const Shot& shot, bool tentative);
+  bool wanted(Transfer& transfer) override;
   void landed(Transfer& transfer) override;
 
   Slot* find(int64_t id);

@@ -125,7 +125,7 @@ void Buffer::finish(Lock& lock, Slot& slot) {
   slot.state = memory != nullptr ? Slot::ready : Slot::lost;
   if (memory == nullptr) {
     slot.why_lost = Drop::allocator_failed;
-    taps_.count_drops(slot.why_lost, 1);
+    taps_.count_drop(slot.why_lost);
     --counts_.arrived;
     ++counts_.dropped;
   }
@@ -164,7 +164,7 @@ Outcome Buffer::take_now(Packet& packet) {
     if (Outcome arrived = take({}, /*wait_for_more=*/false, packet); arrived.kind == Outcome::packet)
       return arrived;
     const std::lock_guard lock(mutex_);
-    if (oldest_ == nullptr) return {};
+    if (oldest_ == nullptr || oldest_->tentative) return {};
     if (oldest_->state != Slot::in_flight) continue;
     packet = for_consumer(oldest_->packet);
     unqueue(*oldest_);

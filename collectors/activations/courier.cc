@@ -71,6 +71,8 @@ device::Error Courier::send(Transfer& transfer, device::Stream producer) {
 
   std::unique_lock lock(mutex_);
   ++under_way_;
+  transfer.unhurried_before = unhurried_sent_;
+  if (transfer.route == Route::unhurried) ++unhurried_sent_;
   if (error == 0 && stopping_) error = device::error_lost;
   if (error != 0) {
     flight.error = error;
@@ -78,14 +80,15 @@ device::Error Courier::send(Transfer& transfer, device::Stream producer) {
     finish(flight);
     return error;
   }
+  Queue* const queue = transfer.tentative ? &tentative_ : transfer.route == Route::unhurried ? &unhurried_ : &paced_;
   bool now = transfer.route == Route::own_stream;
-  if (transfer.route == Route::prompt && half_sent_ == nullptr && paced_.head == nullptr &&
+  if (queue == &paced_ && transfer.route == Route::prompt && half_sent_ == nullptr && paced_.head == nullptr &&
       transfer.bytes <= pacing_.chunk_bytes && window_has_room(transfer.bytes)) {
     now = true;
     window_bytes_ += flight.window_bytes = transfer.bytes;
   }
-  const bool starts_pacing = !now && transfer.route != Route::unhurried && paced_.head == nullptr;
-  if (!now) (transfer.route == Route::unhurried ? unhurried_ : paced_).push(flight);
+  const bool starts_pacing = !now && queue == &paced_ && paced_.head == nullptr;
+  if (!now) queue->push(flight);
   const bool wake = std::exchange(asleep_, false) || starts_pacing;
   lock.unlock();
   if (wake) wake_.notify_one();
@@ -128,6 +131,7 @@ void Courier::finish(Flight& flight) {
     transfer.unsettled |= flight.unsettled;
     if (!flight.last) continue;
     --under_way_;
+    if (transfer.route == Route::unhurried) ++unhurried_landed_;
     transfer.receiver->landed(transfer);
   }
   flight.next = std::exchange(spare_, &flight);
@@ -160,6 +164,28 @@ void Courier::collect() {
   if (guard.error() == device::error_suspended) return;
   collect(copying_, guard.error());
   collect(copying_on_own_, guard.error());
+}
+
+// Passes the oldest tentative transfer on or lands it, and says whether it did either.
+bool Courier::decide_tentative(device::Error unusable) {
+  std::unique_lock lock(mutex_);
+  if (tentative_.head == nullptr || unhurried_landed_ < tentative_.head->transfer->unhurried_before) return false;
+  const device::Event ready = tentative_.head->event;
+  bool done = false;
+  lock.unlock();
+  const device::Error error = unusable != 0 ? unusable : device_.query(ready, done);
+  if (error == 0 && !done) return false;
+  lock.lock();
+  Flight& flight = tentative_.pop();
+  if (flight.transfer->receiver->wanted(*flight.transfer) && error == 0) {
+    paced_.push(flight);
+  } else {
+    flight.error = error;
+    flight.unsettled = error != 0;
+    flight.last = true;
+    finish(flight);
+  }
+  return true;
 }
 
 // Sends one chunk, and says whether it did.
@@ -242,7 +268,7 @@ void Courier::abandon(bool exiting) {
   do {
     collect(copying_, device::error_lost);
     collect(copying_on_own_, device::error_lost);
-  } while (send_paced(device::error_lost) || send_unhurried(device::error_lost));
+  } while (send_paced(device::error_lost) || send_unhurried(device::error_lost) || decide_tentative(device::error_lost));
 }
 
 void Courier::run() {
@@ -256,9 +282,9 @@ void Courier::run() {
       if (const device::Device::Guard guard(device_); guard.error() != device::error_suspended) {
         collect(copying_, guard.error());
         collect(copying_on_own_, guard.error());
-        while (send_unhurried(guard.error())) {
-        }
-        while (send_paced(guard.error())) {
+        for (const auto step : {&Courier::send_unhurried, &Courier::decide_tentative, &Courier::send_paced}) {
+          while ((this->*step)(guard.error())) {
+          }
         }
       }
       lock.lock();

@@ -34,6 +34,8 @@ class Receiver {
  public:
   // Called once for each transfer, on any thread, with the courier's lock held.
   virtual void landed(Transfer& transfer) = 0;
+  // For a tentative transfer, likewise, before that. One that is not wanted lands without being copied.
+  virtual bool wanted(Transfer& transfer) = 0;
 
  protected:
   ~Receiver() = default;
@@ -46,11 +48,13 @@ struct Transfer {
   uint64_t bytes = 0;
   Route route = Route::prompt;
   device::Stream own_stream = nullptr;
+  bool tentative = false;  // It waits until the unhurried transfers sent before it have landed.
 
   device::Error error = 0;
   bool unsettled = false;  // After an error: the device may yet touch the memory, so it must not be reused.
 
   uint64_t sent = 0;
+  uint64_t unhurried_before = 0;
   Transfer* companion = nullptr;  // The next of those that share one copy.
 };
 
@@ -102,6 +106,7 @@ class Courier {
   device::Error dispatch(Flight& flight, Transfer& transfer, uint64_t bytes, device::Error error);
   void finish(Flight& flight);
   void collect(Queue& queue, device::Error unusable);
+  bool decide_tentative(device::Error unusable);
   bool send_paced(device::Error unusable);
   bool send_unhurried(device::Error unusable);
   void run();
@@ -114,12 +119,14 @@ class Courier {
   std::condition_variable wake_;
   std::deque<Flight> flights_;
   Flight* spare_ = nullptr;
-  Queue paced_, unhurried_;         // Not yet copied. Only the courier's thread takes from these.
+  Queue tentative_, paced_, unhurried_;         // Not yet copied. Only the courier's thread takes from these.
   Queue copying_, copying_on_own_;  // Apart, so that a stalled stream of the user's holds up no one else.
   Transfer* half_sent_ = nullptr;   // Comes before all of paced_.
   uint64_t window_bytes_ = 0;
   uint64_t serial_ = 0;
   uint64_t under_way_ = 0;
+  uint64_t unhurried_sent_ = 0;
+  uint64_t unhurried_landed_ = 0;
   bool asleep_ = false;
   bool running_ = false;
   bool stopping_ = false;

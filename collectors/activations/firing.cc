@@ -25,7 +25,7 @@ Outcome Activations::observe(device::Device& device, const Request& request) {
     try {
       if (!lane.health_made.done()) make_health(lane);
     } catch (const SetupError& error) {
-      return drop({}, Outcome::failure(error.error));
+      return Target().drop(taps_, {}, Outcome::failure(error.error));
     }
     if (lane.health_on) targets[count++] = {lane.health.get(), Content::statistics, {.every = 1}};
   }
@@ -49,12 +49,6 @@ Outcome Activations::observe(device::Device& device, const Request& request) {
   return outcome.kind == Outcome::packet ? Outcome{} : outcome;
 }
 
-Outcome Activations::drop(const Target& target, Outcome outcome) {
-  if (target.buffer != nullptr) return target.buffer->count_drop(std::move(outcome));
-  taps_.count_drops(outcome.reason, 1);
-  return outcome;
-}
-
 Outcome Activations::fire_in_graph(device::Device& device, const Firing& firing, device::Stream stream,
                                    device::CaptureState state) {
   const bool broken = state.status == state.broken;
@@ -65,7 +59,7 @@ Outcome Activations::fire_in_graph(device::Device& device, const Firing& firing,
     const record::DropAdvice& advice = record::advice_for(reason);
     taps_.recorder().notice(std::string(advice.cause) + ", so it yields nothing; " + std::string(advice.fix));
   }
-  for (const Target& target : firing.targets) drop(target, Outcome::drop(reason));
+  for (const Target& target : firing.targets) target.drop(taps_, {}, Outcome::drop(reason));
   return Outcome::drop(reason);
 }
 
@@ -98,23 +92,22 @@ Outcome Activations::fire(device::Device& device, const Request& request, std::a
   Shot shot = {.tap = &tap,
                .tensor = &request.tensor,
                .step = Taps::next_step(tap, steps),
-               .order = taps_.next_orders(1),
+               .order = taps_.next_order(),
                .meta = request.meta,
                .queued = request.queued};
   Outcome result;
   for (const Target& target : targets) {
-    if (!target.schedule.due(shot.step, taps_.seen_nonfinite())) continue;
-    shot.content = target.content;
-    shot.counted = target.counted;
+    // A synchronous device's health is known at once.
+    if (!target.aim(taps_, shot) || (shot.tentative && device.synchronous())) continue;
     Outcome outcome;
     if (target.content == Content::statistics && device.synchronous()) {
       alignas(16) std::byte sums[device::statistics_bytes];
       device.statistics(request.tensor, sums, request.stream);
       taps_.publish(tap, shot.step, shot.order, device.summarise(sums));
     } else if (target.buffer == nullptr) {
-      outcome = drop(target, Outcome::drop(target.why_not));
+      outcome = target.drop(taps_, shot, Outcome::drop(target.why_not));
     } else {
-      outcome = unusable != 0 ? drop(target, Outcome::failure(unusable))
+      outcome = unusable != 0 ? target.drop(taps_, shot, Outcome::failure(unusable))
                               : target.buffer->capture(shot, request.stream);
     }
     if (result.kind != Outcome::dropped) result = std::move(outcome);

@@ -7,6 +7,20 @@
 
 namespace cutap::activations {
 
+bool Target::aim(const Taps& taps, Shot& shot) const {
+  const Due due = schedule.due(shot.step, taps.nonfinite_by(shot.order));
+  shot.content = content;
+  shot.counted = counted;
+  shot.tentative = due == Due::tentatively;
+  return due != Due::no;
+}
+
+Outcome Target::drop(Taps& taps, const Shot& shot, Outcome outcome) const {
+  if (buffer != nullptr) return buffer->count_drop(shot, std::move(outcome));
+  shot.tentative ? taps.count_tentative_drop(outcome.reason, shot.order) : taps.count_drop(outcome.reason);
+  return shot.tentative ? Outcome{} : outcome;
+}
+
 Recording::~Recording() {
   finish();
   if (lost_track()) return;
@@ -23,7 +37,11 @@ std::byte* Recording::place(Slot& slot, uint64_t bytes) {
   }
   auto area =
       std::find_if(areas_.begin(), areas_.end(), [&](const Area& a) { return a.buffer.get() == &buffer; });
-  if (area == areas_.end()) area = areas_.insert(area, {buffer.shared_from_this(), {}});
+  if (area == areas_.end()) {
+    // Statistics leave first, since tentative tensors wait for those sent before them.
+    if (slot.target.content == Content::statistics) area = areas_.begin();
+    area = areas_.insert(area, {buffer.shared_from_this(), {}});
+  }
   slot.offset = area->block.bytes;
   slot.drop = buffer.grow_area(area->block, bytes);
   return buffer.staging(area->block) + slot.offset;
@@ -69,46 +87,36 @@ std::vector<const void*> Recording::finish() {
 
 Recording::Scratch Recording::make_scratch() const {
   Scratch scratch;
-  scratch.steps.resize(entries_.size());
+  scratch.firings.resize(entries_.size());
   scratch.shots.reserve(entries_.size());
   return scratch;
 }
 
-void Recording::count_drop(const Slot& slot, Drop reason) {
-  Buffer* buffer = slot.target.buffer;
-  if (buffer == nullptr) {
-    taps_.count_drops(reason, 1);
-  } else if (!buffer->closed()) {
-    buffer->count_drop(Outcome::drop(reason));
+// Counts one step of a replay, and a drop for each of its slots that is due and has no bytes. With `drop`, none has.
+Shot Recording::fire(const Entry& entry, std::optional<Drop> drop) {
+  Shot shot = {.tap = entry.tap,
+               .tensor = &entry.tensor,
+               .step = Taps::next_step(*entry.tap, *entry.steps),
+               .order = taps_.next_order(),
+               .meta = entry.meta};
+  for (const Slot& slot : entry.slots) {
+    const Target& target = slot.target;
+    if ((!slot.drop && !drop) || (target.buffer != nullptr && target.buffer->closed())) continue;
+    if (target.aim(taps_, shot)) target.drop(taps_, shot, Outcome::drop(slot.drop ? *slot.drop : *drop));
   }
+  return shot;
 }
 
 void Recording::copy_out(device::Stream stream, Scratch& scratch, uint64_t spoilage_at_launch) {
-  const bool seen_nonfinite = taps_.seen_nonfinite();
-  const uint64_t first_order = taps_.next_orders(entries_.size());
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    scratch.steps[i] = Taps::next_step(*entries_[i].tap, *entries_[i].steps);
-    for (const Slot& slot : entries_[i].slots) {
-      if (slot.drop && slot.target.schedule.due(scratch.steps[i], seen_nonfinite))
-        count_drop(slot, *slot.drop);
-    }
-  }
+  for (size_t i = 0; i < entries_.size(); ++i) scratch.firings[i] = fire(entries_[i], std::nullopt);
   for (const Area& area : areas_) {
     scratch.shots.clear();
     for (size_t i = 0; i < entries_.size(); ++i) {
-      const Entry& entry = entries_[i];
-      for (const Slot& slot : entry.slots) {
-        const Target& target = slot.target;
-        if (target.buffer != area.buffer.get() || slot.drop) continue;
-        if (!target.schedule.due(scratch.steps[i], seen_nonfinite)) continue;
-        scratch.shots.push_back({.tap = entry.tap,
-                                 .tensor = &entry.tensor,
-                                 .step = scratch.steps[i],
-                                 .order = first_order + i,
-                                 .meta = entry.meta,
-                                 .content = target.content,
-                                 .counted = target.counted,
-                                 .offset = slot.offset});
+      Shot& shot = scratch.firings[i];
+      for (const Slot& slot : entries_[i].slots) {
+        if (slot.target.buffer != area.buffer.get() || slot.drop || !slot.target.aim(taps_, shot)) continue;
+        shot.offset = slot.offset;
+        scratch.shots.push_back(shot);
       }
     }
     if (scratch.shots.empty()) continue;
@@ -117,13 +125,7 @@ void Recording::copy_out(device::Stream stream, Scratch& scratch, uint64_t spoil
 }
 
 void Recording::drop_replay(Drop reason) {
-  const bool seen_nonfinite = taps_.seen_nonfinite();
-  for (const Entry& entry : entries_) {
-    const uint64_t step = Taps::next_step(*entry.tap, *entry.steps);
-    for (const Slot& slot : entry.slots) {
-      if (slot.target.schedule.due(step, seen_nonfinite)) count_drop(slot, slot.drop.value_or(reason));
-    }
-  }
+  for (const Entry& entry : entries_) fire(entry, reason);
 }
 
 }  // namespace cutap::activations

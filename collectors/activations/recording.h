@@ -19,6 +19,10 @@ struct Target {
   Schedule schedule{};
   bool counted = true;
   Drop why_not = {};
+
+  // Makes `shot`, which has its step and order, one for this target. False if it is not due.
+  bool aim(const Taps& taps, Shot& shot) const;
+  Outcome drop(Taps& taps, const Shot& shot, Outcome outcome) const;
 };
 
 struct Firing {
@@ -35,7 +39,7 @@ class Recording {
  public:
   // Room for one replay's figures, so that it allocates nothing.
   struct Scratch {
-    std::vector<uint64_t> steps;
+    std::vector<Shot> firings;
     std::vector<Shot> shots;
   };
 
@@ -88,7 +92,8 @@ class Recording {
   };
 
   std::byte* place(Slot& slot, uint64_t bytes);
-  void count_drop(const Slot& slot, Drop reason);
+  Shot fire(const Entry& entry, std::optional<Drop> drop);
+  
 
   device::Device& device_;
   Taps& taps_;

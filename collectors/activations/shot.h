@@ -15,14 +15,19 @@ struct Tap;
 
 enum class Content : uint8_t { tensor, statistics };
 
+// Health reaches the host too late to say whether a tensor is the first bad one. So until one is known, tensors
+// that are wanted from the first NaN on are snapshot tentatively, and leave the device only if they turn out to be.
+enum class Due : uint8_t { no, tentatively, yes };
+
 // Which steps are sampled.
 struct Schedule {
   uint32_t every = 0;  // 0: none by number.
   bool from_nonfinite = false;
 
   bool empty() const { return every == 0 && !from_nonfinite; }
-  bool due(uint64_t step, bool seen_nonfinite) const {
-    return every == 1 || (every != 0 && step % every == 0) || (from_nonfinite && seen_nonfinite);
+  Due due(uint64_t step, bool seen_nonfinite) const {
+    if (every == 1 || (every != 0 && step % every == 0)) return Due::yes;
+    return !from_nonfinite ? Due::no : seen_nonfinite ? Due::yes : Due::tentatively;
   }
 };
 
@@ -35,6 +40,7 @@ struct Shot {
   Content content = Content::tensor;
   bool counted = true;  // False for the tensor of a firing whose statistics count as the capture.
   bool queued = true;
+  bool tentative = false;
   uint64_t offset = 0;  // In a graph's staging area.
 };
 

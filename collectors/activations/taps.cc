@@ -161,13 +161,26 @@ void Taps::note_first_nonfinite(Tap& tap, uint64_t step, uint64_t order, const d
   record::store(row.first_infinities, summary.infinities);
   record::store(row.first_elements, summary.elements);
   std::atomic_ref(row.first_order).store(order, std::memory_order_release);
+  const uint64_t known = first_nonfinite_order_.load();
+  if (order > known) return;
+  first_nonfinite_order_.store(order);
+  for (const TentativeDrop& drop : tentative_drops_) {
+    if (drop.order >= order && drop.order < known) count_drop(drop.reason);
+  }
   // One mark for the process: the layers downstream would flood the ring of rare events.
-  if (!seen_nonfinite_.exchange(true)) {
+  if (known == UINT64_MAX) {
     recorder_.emit({.start_ns = now,
                     .amount = summary.nans + summary.infinities,
                     .name = tap.text,
                     .kind = record::EventKind::nonfinite});
   }
+}
+
+void Taps::count_tentative_drop(Drop reason, uint64_t order) {
+  const std::lock_guard lock(mutex_);
+  if (nonfinite_by(order)) return count_drop(reason);
+  tentative_drops_.resize(health_packets);
+  tentative_drops_[tentative_drop_count_++ % health_packets] = {order, reason};
 }
 
 void Taps::health_on() {

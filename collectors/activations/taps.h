@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "collectors/activations/shot.h"
 #include "record/recorder.h"
@@ -15,6 +16,9 @@
 namespace cutap::activations {
 
 class Buffer;
+
+// The statistics of this many firings can be on their way from one device.
+inline constexpr uint32_t health_packets = 32768;
 
 struct TapOptions {
   bool health = true;
@@ -64,14 +68,17 @@ class Taps {
 
   // Returns the step of a firing, from the tap's own counter or a buffer's.
   static uint64_t next_step(Tap& tap, std::atomic<uint64_t>& steps);
-  uint64_t next_orders(uint64_t count) { return orders_.fetch_add(count, std::memory_order_relaxed); }
+  uint64_t next_order() { return orders_.fetch_add(1, std::memory_order_relaxed); }
   // From 1, and shared by all buffers, so that none takes another's packet for its own.
   int64_t next_packet_number() { return packets_.fetch_add(1, std::memory_order_relaxed); }
   static void mark_in_graph(Tap& tap);
-  bool seen_nonfinite() const { return seen_nonfinite_.load(std::memory_order_relaxed); }
+  // Whether a firing with this order, or an earlier one, is known to have been non-finite.
+  bool nonfinite_by(uint64_t order) const { return first_nonfinite_order_.load(std::memory_order_relaxed) <= order; }
 
   void publish(Tap& tap, uint64_t step, uint64_t order, const device::Summary& summary);
-  void count_drops(Drop reason, uint64_t count) { drops_[static_cast<size_t>(reason)].add(count); }
+  void count_drop(Drop reason) { drops_[static_cast<size_t>(reason)].add(); }
+  // For a tentative capture that could not be made. It counts once nonfinite_by(order) holds.
+  void count_tentative_drop(Drop reason, uint64_t order);
   void health_on();
   void health_off(std::string_view device, std::string_view why);
 
@@ -79,6 +86,11 @@ class Taps {
 
  private:
   static constexpr uint32_t slots = record::TapRow::kTable.capacity;
+
+  struct TentativeDrop {
+    uint64_t order = 0;
+    Drop reason = {};
+  };
 
   Tap& make(uint32_t index, std::string_view name);
   void note_first_nonfinite(Tap& tap, uint64_t step, uint64_t order, const device::Summary& summary);
@@ -89,13 +101,15 @@ class Taps {
   std::array<std::atomic<Tap*>, slots> by_index_ = {};
   std::atomic<uint64_t> orders_ = 1;
   std::atomic<int64_t> packets_ = 1;
-  std::atomic<bool> seen_nonfinite_ = false;
+  std::atomic<uint64_t> first_nonfinite_order_ = UINT64_MAX;  // Written under the lock.
 
   mutable std::mutex mutex_;
   std::array<std::unique_ptr<Tap>, slots> taps_;
   std::map<std::string, Tap*, std::less<>> by_name_;
   std::map<record::StringId, record::TapPatternRow*> patterns_;
   bool health_off_ = false;
+  std::vector<TentativeDrop> tentative_drops_;  // The latest ones, in a ring.
+  uint64_t tentative_drop_count_ = 0;
 };
 
 }  // namespace cutap::activations
