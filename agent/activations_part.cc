@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agent/identity.h"
 #include "agent/hooks/graphs_part.h"
+#include "agent/identity.h"
 
 namespace cutap::agent {
 

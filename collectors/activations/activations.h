@@ -115,7 +115,6 @@ class Activations {
                std::span<const Target> targets);
   Outcome fire_in_graph(device::Device& device, const Firing& firing, device::Stream stream,
                         device::CaptureState state);
-  
 
   const Config config_;
   Taps taps_;

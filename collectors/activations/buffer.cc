@@ -298,7 +298,8 @@ void Buffer::landed(Transfer& transfer) {
     } else if (slot.content == Content::statistics) {
       taps_.publish(*packet.tap, packet.step, slot.order, device_.summarise(packet.tensor.data));
     } else {
-      const bool wants_users_memory = options_.allocate && !slot.users_memory && packet.tensor.elements() != 0;
+      const bool wants_users_memory =
+          options_.allocate && !slot.users_memory && packet.tensor.elements() != 0;
       slot.state = slot.landing != nullptr || wants_users_memory ? Slot::unfinished : Slot::ready;
       if (slot.counted) packet.tap->captures.add();
     }

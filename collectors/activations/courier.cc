@@ -80,10 +80,12 @@ device::Error Courier::send(Transfer& transfer, device::Stream producer) {
     finish(flight);
     return error;
   }
-  Queue* const queue = transfer.tentative ? &tentative_ : transfer.route == Route::unhurried ? &unhurried_ : &paced_;
+  Queue* const queue = transfer.tentative                   ? &tentative_
+                       : transfer.route == Route::unhurried ? &unhurried_
+                                                            : &paced_;
   bool now = transfer.route == Route::own_stream;
-  if (queue == &paced_ && transfer.route == Route::prompt && half_sent_ == nullptr && paced_.head == nullptr &&
-      transfer.bytes <= pacing_.chunk_bytes && window_has_room(transfer.bytes)) {
+  if (queue == &paced_ && transfer.route == Route::prompt && half_sent_ == nullptr &&
+      paced_.head == nullptr && transfer.bytes <= pacing_.chunk_bytes && window_has_room(transfer.bytes)) {
     now = true;
     window_bytes_ += flight.window_bytes = transfer.bytes;
   }
@@ -169,7 +171,8 @@ void Courier::collect() {
 // Passes the oldest tentative transfer on or lands it, and says whether it did either.
 bool Courier::decide_tentative(device::Error unusable) {
   std::unique_lock lock(mutex_);
-  if (tentative_.head == nullptr || unhurried_landed_ < tentative_.head->transfer->unhurried_before) return false;
+  if (tentative_.head == nullptr || unhurried_landed_ < tentative_.head->transfer->unhurried_before)
+    return false;
   const device::Event ready = tentative_.head->event;
   bool done = false;
   lock.unlock();
@@ -268,7 +271,8 @@ void Courier::abandon(bool exiting) {
   do {
     collect(copying_, device::error_lost);
     collect(copying_on_own_, device::error_lost);
-  } while (send_paced(device::error_lost) || send_unhurried(device::error_lost) || decide_tentative(device::error_lost));
+  } while (send_paced(device::error_lost) || send_unhurried(device::error_lost) ||
+           decide_tentative(device::error_lost));
 }
 
 void Courier::run() {

@@ -119,7 +119,7 @@ class Courier {
   std::condition_variable wake_;
   std::deque<Flight> flights_;
   Flight* spare_ = nullptr;
-  Queue tentative_, paced_, unhurried_;         // Not yet copied. Only the courier's thread takes from these.
+  Queue tentative_, paced_, unhurried_;  // Not yet copied. Only the courier's thread takes from these.
   Queue copying_, copying_on_own_;  // Apart, so that a stalled stream of the user's holds up no one else.
   Transfer* half_sent_ = nullptr;   // Comes before all of paced_.
   uint64_t window_bytes_ = 0;

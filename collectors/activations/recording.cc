@@ -92,7 +92,8 @@ Recording::Scratch Recording::make_scratch() const {
   return scratch;
 }
 
-// Counts one step of a replay, and a drop for each of its slots that is due and has no bytes. With `drop`, none has.
+// Counts one step of a replay, and a drop for each of its slots that is due and has no bytes. With `drop`,
+// none has.
 Shot Recording::fire(const Entry& entry, std::optional<Drop> drop) {
   Shot shot = {.tap = entry.tap,
                .tensor = &entry.tensor,

@@ -93,7 +93,6 @@ class Recording {
 
   std::byte* place(Slot& slot, uint64_t bytes);
   Shot fire(const Entry& entry, std::optional<Drop> drop);
-  
 
   device::Device& device_;
   Taps& taps_;

@@ -15,8 +15,9 @@ struct Tap;
 
 enum class Content : uint8_t { tensor, statistics };
 
-// Health reaches the host too late to say whether a tensor is the first bad one. So until one is known, tensors
-// that are wanted from the first NaN on are snapshot tentatively, and leave the device only if they turn out to be.
+// Health reaches the host too late to say whether a tensor is the first bad one. So until one is known,
+// tensors that are wanted from the first NaN on are snapshot tentatively, and leave the device only if they
+// turn out to be.
 enum class Due : uint8_t { no, tentatively, yes };
 
 // Which steps are sampled.

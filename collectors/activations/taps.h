@@ -73,7 +73,9 @@ class Taps {
   int64_t next_packet_number() { return packets_.fetch_add(1, std::memory_order_relaxed); }
   static void mark_in_graph(Tap& tap);
   // Whether a firing with this order, or an earlier one, is known to have been non-finite.
-  bool nonfinite_by(uint64_t order) const { return first_nonfinite_order_.load(std::memory_order_relaxed) <= order; }
+  bool nonfinite_by(uint64_t order) const {
+    return first_nonfinite_order_.load(std::memory_order_relaxed) <= order;
+  }
 
   void publish(Tap& tap, uint64_t step, uint64_t order, const device::Summary& summary);
   void count_drop(Drop reason) { drops_[static_cast<size_t>(reason)].add(); }
