@@ -206,7 +206,7 @@ cutap_status cutap_backend_report(cutap_graph_moment moment, const void* graph, 
       throw std::invalid_argument("give a graph that is not NULL, and one of the CUTAP_GRAPH_ moments");
     }
     if (moment == CUTAP_GRAPH_CAPTURED || moment == CUTAP_GRAPH_CAPTURE_FAILED) {
-      on_device_capture(agent, graph, moment == CUTAP_GRAPH_CAPTURED, /*kernels=*/0);
+      on_device_capture(agent, graph, moment == CUTAP_GRAPH_CAPTURED);
     }
     if (moment == CUTAP_GRAPH_REPLAYED) on_device_replay(agent, graph);
     if (moment == CUTAP_GRAPH_DESTROYED) on_device_graph_destroyed(agent, graph);

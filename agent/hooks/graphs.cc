@@ -2,18 +2,35 @@
 
 #include <algorithm>
 
+#include "agent/activations_part.h"
+
 namespace cutap::agent {
 namespace {
 
-bool runs_one_of(CUgraphNode kernel_node, const std::vector<CUfunction>& functions) {
-  CUDA_KERNEL_NODE_PARAMS node{};
-  if (functions.empty() || CUTAP_DRIVER(cuGraphKernelNodeGetParams)(kernel_node, &node) != CUDA_SUCCESS) {
-    return false;
+// Tells the nodes that taps added from the application's. It asks the driver nothing if there are no taps.
+class OwnNodes {
+ public:
+  explicit OwnNodes(Agent& agent)
+      : kernels_(agent.part<GraphsPart>().own_kernels()), taps_(ActivationsPart::existing_collector(agent)) {}
+
+  bool hold(CUgraphNode node, CUgraphNodeType type) const {
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL && !kernels_.empty()) {
+      CUDA_KERNEL_NODE_PARAMS launch{};
+      return CUTAP_DRIVER(cuGraphKernelNodeGetParams)(node, &launch) == CUDA_SUCCESS &&
+             std::any_of(kernels_.begin(), kernels_.end(), [&](CUfunction own) {
+               return own == launch.func || own == reinterpret_cast<CUfunction>(launch.kern);
+             });
+    }
+    CUDA_MEMCPY3D copy{};
+    return type == CU_GRAPH_NODE_TYPE_MEMCPY && taps_ != nullptr &&
+           CUTAP_DRIVER(cuGraphMemcpyNodeGetParams)(node, &copy) == CUDA_SUCCESS &&
+           taps_->stages_at(copy.dstDevice);
   }
-  return std::any_of(functions.begin(), functions.end(), [&](CUfunction function) {
-    return function == node.func || function == reinterpret_cast<CUfunction>(node.kern);
-  });
-}
+
+ private:
+  const std::vector<CUfunction> kernels_;
+  const activations::Activations* const taps_;
+};
 
 uint16_t& counter_for(CUgraphNodeType type, record::NodeCounts& counts) {
   switch (type) {
@@ -39,7 +56,7 @@ uint16_t& counter_for(CUgraphNodeType type, record::NodeCounts& counts) {
 }
 
 // Asking the driver sees every node, however it got there: by capture, cloning or any of the editing calls.
-std::optional<record::NodeCounts> count_nodes(CUgraph root, const std::vector<CUfunction>& own_kernels) {
+std::optional<record::NodeCounts> count_nodes(CUgraph root, const OwnNodes& own_nodes) {
   record::NodeCounts counts{};
   std::vector<CUgraphNode> nodes;
   for (std::vector<CUgraph> pending{root}; !pending.empty();) {
@@ -54,8 +71,9 @@ std::optional<record::NodeCounts> count_nodes(CUgraph root, const std::vector<CU
     for (CUgraphNode node : nodes) {
       CUgraphNodeType type{};
       if (CUTAP_DRIVER(cuGraphNodeGetType)(node, &type) != CUDA_SUCCESS) return std::nullopt;
+      if (own_nodes.hold(node, type)) continue;
       if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
-        if (!runs_one_of(node, own_kernels)) ++counts.kernels;
+        ++counts.kernels;
         continue;
       }
       if (uint16_t& count = counter_for(type, counts); count < UINT16_MAX) ++count;
@@ -176,7 +194,7 @@ DestroyGraph::DestroyGraph(Call& call, CUgraphExec exec) {
 void Instantiate::after(CUresult result) {
   const Span instantiation = span();
   if (result != CUDA_SUCCESS) return part().graphs.on_instantiation_failed(instantiation);
-  part().graphs.on_instantiated({*exec_, graph_, instantiation, count_nodes(graph_, part().own_kernels()),
+  part().graphs.on_instantiated({*exec_, graph_, instantiation, count_nodes(graph_, OwnNodes(call_.agent())),
                                  (flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0});
 }
 
@@ -197,9 +215,8 @@ void ToggleNode::after(CUresult result) {
   CUgraphNodeType type{};
   if (result != CUDA_SUCCESS || !changes_ || CUTAP_DRIVER(cuGraphNodeGetType)(node_, &type) != CUDA_SUCCESS)
     return;
-  GraphsPart& part = call_.agent().part<GraphsPart>();
-  if (type == CU_GRAPH_NODE_TYPE_KERNEL && !runs_one_of(node_, part.own_kernels())) {
-    part.graphs.on_kernel_node_toggled(exec_, enabled_);
+  if (type == CU_GRAPH_NODE_TYPE_KERNEL && !OwnNodes(call_.agent()).hold(node_, type)) {
+    call_.agent().part<GraphsPart>().graphs.on_kernel_node_toggled(exec_, enabled_);
   }
 }
 

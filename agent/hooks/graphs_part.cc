@@ -24,6 +24,15 @@ void CUDA_CB on_driver_log_line(void* data, CUlogLevel, char* message, size_t le
   }
 }
 
+// Libraries such as NCCL switch their thread to relaxed mode for set-up work that is meant to run only once.
+bool thread_is_relaxed() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode) != CUDA_SUCCESS) return false;
+  const bool relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+  CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode);
+  return relaxed;
+}
+
 Span this_moment() {
   const int64_t now = record::now_ns();
   return {now, now, static_cast<uint32_t>(gettid())};
@@ -83,7 +92,9 @@ bool on_work_beside_capture(Call& call, CUstream stream) {
   const auto status = capture_status(stream);
   if (status != CU_STREAM_CAPTURE_STATUS_NONE && (captures.on_captured_work(key) || status)) return true;
   const uint32_t tid = call.thread.writer.tid();
-  if (captures.may_be_capturing(tid)) captures.on_eager_work(call.name, key, tid, record::now_ns());
+  if (captures.may_be_capturing(tid) && !thread_is_relaxed()) {
+    captures.on_eager_work(call.name, key, tid, record::now_ns());
+  }
   return false;
 }
 
@@ -91,12 +102,12 @@ void exclude_own_kernel(Agent& agent, CUfunction function) {
   agent.part<GraphsPart>().add_own_kernel(function);
 }
 
-void on_device_capture(Agent& agent, const void* graph, bool ok, uint32_t kernels) {
+void on_device_capture(Agent& agent, const void* graph, bool ok) {
   GraphsPart& part = agent.part<GraphsPart>();
   const Span now = this_moment();
   part.graphs.on_capture_ended(ok, graph, now);
   if (!ok) return part.captures.on_other_device_failure(NamedThread::current(now.tid), now.end_ns);
-  part.graphs.on_instantiated({graph, graph, now, record::NodeCounts{.kernels = kernels}, false, true});
+  part.graphs.on_instantiated({graph, graph, now, std::nullopt, false, true});
   part.graphs.on_graph_destroyed(graph);
 }
 

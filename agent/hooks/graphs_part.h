@@ -66,7 +66,7 @@ inline uint32_t graph_number(Agent& agent, CUgraphExec exec) {
 void exclude_own_kernel(Agent& agent, CUfunction function);
 
 // For a device that is not CUDA's. `graph` is any non-null value that no other live graph has.
-void on_device_capture(Agent& agent, const void* graph, bool ok, uint32_t kernels);
+void on_device_capture(Agent& agent, const void* graph, bool ok);
 void on_device_replay(Agent& agent, const void* graph);
 void on_device_graph_destroyed(Agent& agent, const void* graph);
 

@@ -82,6 +82,14 @@ void LaunchingThread::announce(CUgraphExec exec, CUstream stream) {
   part.subscribers.enter(announced_, caller);
 }
 
+void ForgetFunctionsIfLast::after(CUresult result) {
+  unsigned flags = 0;
+  int active = 0;
+  if (result != CUDA_SUCCESS) return;
+  CUTAP_DRIVER(cuDevicePrimaryCtxGetState)(device_, &flags, &active);
+  if (active == 0) call_.agent().part<LaunchesPart>().kernels.forget_functions();
+}
+
 void LaunchingThread::announce_result(CUresult result) {
   announced_.result = result;
   part.subscribers.exit(announced_, caller);

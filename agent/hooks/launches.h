@@ -143,8 +143,16 @@ class ForgetFunctions {
 CUTAP_OBSERVE(launches, cuModuleUnload, ForgetFunctions)
 CUTAP_OBSERVE(launches, cuLibraryUnload, ForgetFunctions)
 CUTAP_OBSERVE(launches, cuCtxDestroy, ForgetFunctions)
-CUTAP_OBSERVE(launches, cuDevicePrimaryCtxRelease, ForgetFunctions)
 CUTAP_OBSERVE(launches, cuDevicePrimaryCtxReset, ForgetFunctions)
+
+// Only the last release destroys the context, and some libraries release it after every operation.
+struct ForgetFunctionsIfLast {
+  ForgetFunctionsIfLast(Call& call, CUdevice device) : call_(call), device_(device) {}
+  void after(CUresult result);
+  Call& call_;
+  CUdevice device_;
+};
+CUTAP_OBSERVE(launches, cuDevicePrimaryCtxRelease, ForgetFunctionsIfLast)
 
 class EncodeTensorMap {
  public:

@@ -165,6 +165,12 @@ std::vector<std::shared_ptr<Buffer>> Activations::all_buffers() const {
   return buffers_;
 }
 
+bool Activations::stages_at(uintptr_t address) const {
+  const auto buffers = all_buffers();
+  return std::any_of(buffers.begin(), buffers.end(),
+                     [&](const auto& buffer) { return buffer->stages_at(address); });
+}
+
 bool Activations::flush(std::chrono::nanoseconds timeout) {
   const Clock::time_point deadline =
       Clock::now() + std::min<std::chrono::nanoseconds>(timeout, std::chrono::years(10));

@@ -65,6 +65,9 @@ class Activations {
   Outcome capture(Buffer& buffer, const Request& request);
   Outcome observe(device::Device& device, const Request& request);
 
+  // Whether a copy to this device address is a tap's, and not the application's.
+  bool stages_at(uintptr_t address) const;
+
   // Does now what the first observe() on this device would.
   void reserve(device::Device& device);
 

@@ -210,6 +210,11 @@ void Buffer::finish_area() {
   --growing_areas_;
 }
 
+bool Buffer::stages_at(uintptr_t address) const {
+  const Lock lock(mutex_);
+  return address - reinterpret_cast<uintptr_t>(staging_.at({})) < staging_.extents().capacity();
+}
+
 void Buffer::free_area(Block area) {
   const std::lock_guard lock(mutex_);
   staging_.extents().give(area);

@@ -87,6 +87,7 @@ class Buffer final : private Receiver, public std::enable_shared_from_this<Buffe
   void finish_area();  // Once for each area that is no longer empty, when it stops growing.
   void free_area(Block area);
   std::byte* staging(Block area) const { return staging_.at(area); }
+  bool stages_at(uintptr_t address) const;
 
   // After a replay: one copy out of staging, and a packet for each shot.
   void copy_out(Block area, std::span<const Shot> shots, device::Stream stream,

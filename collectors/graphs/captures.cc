@@ -46,6 +46,8 @@ std::optional<Captures::Ending> Captures::on_end(StreamKey origin, bool ok, int6
     on_found_broken(*capture, {.call = "cuStreamEndCapture", .thread = capture->thread, .time_ns = now_ns},
                     verdicts);
     ending.cause = cause_of(capture->culprit ? *capture->culprit : *capture->witness);
+  } else if (capture->culprit) {
+    verdicts.withdrawn.push_back(*capture->culprit);  // The driver refused it, yet let the capture live.
   } else if (const auto& refused = capture->suspect;
              refused && refused->error == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
              capture->order.holds(refused->stream)) {
@@ -190,6 +192,7 @@ Captures::Capture* Captures::begun_by(uint32_t tid) {
 std::vector<Captures::Capture*> Captures::broken_by(const Refusal& refusal) {
   if (refusal.stream_still_active) return {};
   if (Capture* capture = refusal.stream ? holding(*refusal.stream) : nullptr) return {capture};
+  if (std::string_view(refusal.offence.call).starts_with("cuStreamBeginCapture")) return {};
   if (captures_.size() == 1) return {&captures_.front()};
   if (refusal.offence.error != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) return {};
 

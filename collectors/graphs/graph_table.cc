@@ -83,6 +83,8 @@ void GraphTable::on_instantiated(const Instantiation& made) {
     if (index < kMaxLive) {
       if (!free_indices_.empty()) free_indices_.pop_back();
       live_[index] = place(row);
+      live_[index].nodes_known = made.nodes.has_value();
+      live_[index].identity = {.id = row.id, .kernels = row.nodes.kernels};
       handles_.insert(made.exec, index);
       recorder_.gauge(metric::graphs_live).set(++live_count_);
     } else {
@@ -117,10 +119,11 @@ void GraphTable::on_updated(const void* exec, UpdateResult result, Span span) {
 
 void GraphTable::on_kernel_node_toggled(const void* exec, bool enabled) {
   const std::lock_guard lock(mutex_);
-  const Live* graph = live(exec);
-  if (!graph) return;
-  const uint32_t kernels = graph->row->nodes.kernels;
-  if (enabled || kernels > 0) record::store(graph->row->nodes.kernels, enabled ? kernels + 1 : kernels - 1);
+  Live* graph = live(exec);
+  if (!graph || (!enabled && graph->identity.kernels == 0)) return;
+  const uint32_t kernels = enabled ? graph->identity.kernels + 1 : graph->identity.kernels - 1;
+  record::store(graph->identity.kernels, kernels);
+  record::store(graph->row->nodes.kernels, kernels);
 }
 
 void GraphTable::on_exec_destroyed(const void* exec, int64_t now_ns) {
@@ -130,9 +133,11 @@ void GraphTable::on_exec_destroyed(const void* exec, int64_t now_ns) {
 
 bool GraphTable::set_name(const void* exec, std::string_view name) {
   const std::lock_guard lock(mutex_);
-  const Live* graph = live(exec);
-  if (graph) record::store(graph->row->name, bounded_name(name));
-  return graph != nullptr;
+  Live* graph = live(exec);
+  if (!graph) return false;
+  record::store(graph->identity.name, bounded_name(name));
+  record::store(graph->row->name, graph->identity.name);
+  return true;
 }
 
 void GraphTable::remember(const void* graph, Source source) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "collectors/graphs/span.h"
@@ -67,7 +68,7 @@ class GraphTable {
     uint64_t& own_replays = replays_[thread.slot()].count;
     thread.alone() ? record::add_alone(own_replays, 1) : record::add(own_replays, 1);
     if (graph) record::add(graph->row->replays, 1);
-    if (!graph || (record::load(graph->row->flags) & record::GraphRow::kNodesUnknown)) uncounted_.add();
+    if (!graph || !graph->nodes_known) uncounted_.add();
 
     record::Event event = span.event(record::EventKind::replay);
     event.id = identity.id;
@@ -85,6 +86,10 @@ class GraphTable {
   struct Live {
     record::GraphRow* row;  // In the record, or else in unlisted_rows_.
     bool listed;
+    // What a replay reads of the row, kept apart because the row shares cache lines with its neighbours'
+    // counts.
+    bool nodes_known = false;
+    Identity identity{};
   };
   struct alignas(64) ThreadReplays {
     uint64_t count = 0;
@@ -94,10 +99,11 @@ class GraphTable {
     const uint32_t index = handles_.find(exec);
     return index == handles_.kAbsent ? nullptr : &live_[index];
   }
+  Live* live(const void* exec) { return const_cast<Live*>(std::as_const(*this).live(exec)); }
   static Identity identity_of(const Live* graph) {
     if (!graph) return {};
-    const record::GraphRow& row = *graph->row;
-    return {record::load(row.id), record::load(row.name), record::load(row.nodes.kernels)};
+    const Identity& identity = graph->identity;
+    return {identity.id, record::load(identity.name), record::load(identity.kernels)};
   }
 
   // These need the lock.

@@ -53,6 +53,7 @@ CaptureFault fault_of(std::string_view call, CUresult error) {
       {"cuMemAlloc", CaptureFault::device_allocation},
       {"cuMemFree", CaptureFault::free},
       {"cuMemHostUnregister", CaptureFault::free},
+      {"cuGraphExecDestroy", CaptureFault::free},
       {"cuModuleLoad", CaptureFault::module_load},
       {"cuLibraryLoad", CaptureFault::module_load},
       {"cuModuleUnload", CaptureFault::module_unload},

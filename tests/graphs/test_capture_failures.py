@@ -105,7 +105,8 @@ def test_flags_work_that_went_to_an_uncaptured_stream(runs):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "eager"), [("innocent_neighbours", 2), ("watchdog_in_thread_local_mode", 1)]
+    ("scenario", "eager"),
+    [("innocent_neighbours", 2), ("deliberate_side_work", 2), ("watchdog_in_thread_local_mode", 1)],
 )
 def test_blames_nobody_for_a_sound_capture(runs, scenario, eager):
     seen, report = attempt(runs, scenario)

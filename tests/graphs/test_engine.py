@@ -55,6 +55,16 @@ def test_graphs_share_a_pool_that_outlives_its_first_owner(runs):
     assert (report["graphs"]["captures"], report["capture_failures"]) == (3, [])
 
 
+@pytest.mark.gpu_check
+def test_the_work_of_taps_is_not_the_programs(runs):
+    _, report = engine(runs, "taps")
+
+    [graph] = report["graphs"]["list"]
+    assert {kind: count for kind, count in graph["nodes"].items() if count} == {"kernel": 1, "memcpy": 1}
+    assert (report["kernels"]["eager"], report["kernels"]["graph"]) == (0, 3)
+    assert report["uncaptured_work"] == []
+
+
 def test_a_forked_child_leaves_inherited_graphs_alone(runs):
     _, report = engine(runs, "fork")
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <cutap/activations.hpp>
 #include <cutap/graphs.hpp>
 #include <optional>
 #include <thread>
@@ -167,6 +168,30 @@ SCENARIO(pools) {
   size_t bytes = 0;
   REQUIRE(cuMemGetAddressRange(nullptr, &bytes, address(scratches[2])) != CUDA_SUCCESS);
   CHECK(cuMemGetAddressRange(nullptr, &bytes, address(scratches[0])));
+}
+
+// One kernel and one copy of the program's, and a tap's copy, pitched copy, gather and statistics.
+SCENARIO(taps) {
+  const Engine engine;
+  const CUdeviceptr values = program::device_memory(4096);
+  const auto view = [&](std::initializer_list<int64_t> shape, std::initializer_list<int64_t> strides) {
+    return cutap::Tensor(reinterpret_cast<void*>(values), cutap::float32, shape, strides).on(CUTAP_CUDA);
+  };
+  const cutap::ActivationBuffer buffer("cuda:0", {.pool_bytes = 1 << 20, .arena_bytes = 1 << 20});
+  const cutap::Tap health("health");
+  cutap::Graph graph;
+  {
+    const cutap::CaptureScope capture(graph);
+    CHECK(program::fill(capture.stream(), values, 1024, 1));
+    CHECK(cuMemcpyDtoDAsync(values, values + 2048, 2048, capture.stream()));
+    for (const cutap::Tensor& tensor : {view({64}, {1}), view({4, 64}, {128, 1}), view({8, 8}, {1, 8})}) {
+      REQUIRE(buffer.capture(tensor, capture.stream()) == cutap::Captured::in_graph);
+    }
+    REQUIRE(health.observe(view({64}, {1}), capture.stream()) == cutap::Captured::in_graph);
+  }
+  for (int i = 0; i < 3; ++i) graph.replay(engine.stream);
+  REQUIRE(health.observe(view({64}, {1}), engine.stream) != cutap::Captured::dropped);
+  CHECK(cuStreamSynchronize(engine.stream));
 }
 
 SCENARIO(fork) {

@@ -195,6 +195,20 @@ SCENARIO(innocent_neighbours) {
   });
 }
 
+// As NCCL does for its set-up.
+SCENARIO(deliberate_side_work) {
+  const Engine engine;
+  CUstream other = program::make_stream();
+  engine.capture([&] {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CHECK(cuThreadExchangeStreamCaptureMode(&mode));
+    const CUresult result = program::noop(other);
+    CHECK(cuThreadExchangeStreamCaptureMode(&mode));
+    REQUIRE(mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+    return result;
+  });
+}
+
 // Two threads capture at once, each in thread-local mode, and only one breaks its capture.
 SCENARIO(one_of_two_captures) {
   const Engine engine;

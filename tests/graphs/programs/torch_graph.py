@@ -1,4 +1,4 @@
-"""A PyTorch CUDAGraph program whose kernels count themselves, and with an argument, one that breaks a capture."""
+"""A PyTorch CUDAGraph program whose kernels count themselves, or with an argument, a broken capture."""
 
 import json
 import sys

@@ -1,0 +1,1 @@
+target_link_libraries(unit_graphs PRIVATE cutap_launches)
