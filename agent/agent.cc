@@ -12,6 +12,7 @@
 
 #include "agent/bypass.h"
 #include "agent/identity.h"
+#include "agent/python/entry.h"
 #include "device/cuda/driver.h"
 #include "record/folder.h"
 #include "record/schema/process.h"
@@ -103,6 +104,7 @@ Part& Agent::make_part(PartId id, Part* (*make)(Agent&)) {
 void Agent::on_first_driver_call() {
   sees_driver_calls_.store(true);
   recorder_.set_state(metric::hooks_state, HooksState::active);
+  follow_python_workers();
 }
 
 void Agent::register_exit_handler() {

@@ -1,10 +1,13 @@
 // Gets into Python when it loads PyTorch's extension. That look-up comes from `import torch`, on a thread
 // that holds the GIL and not the loader's lock, at a point where Python runs audit hooks. So the loader can
 // run right here, whichever thread imports, where a pending call would wait for the main one.
+#include "agent/python/entry.h"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/types.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 
@@ -18,6 +21,7 @@ namespace {
 
 struct PyObject;
 constexpr int kPyFileInput = 257;
+constinit std::atomic<bool> loader_ran = false;
 
 // All of the stable ABI, but for PyGILState_Check.
 #define CUTAP_PYTHON_FUNCTIONS(F)                                 \
@@ -28,6 +32,7 @@ constexpr int kPyFileInput = 257;
   F(PyObject*, PyDict_GetItemString, PyObject*, const char*)      \
   F(int, PyDict_SetItemString, PyObject*, const char*, PyObject*) \
   F(PyObject*, PyBytes_FromStringAndSize, const char*, ssize_t)   \
+  F(PyObject*, PyImport_GetModuleDict, void) \
   F(PyObject*, PyEval_GetBuiltins, void)                          \
   F(PyObject*, Py_CompileString, const char*, const char*, int)   \
   F(PyObject*, PyEval_EvalCode, PyObject*, PyObject*, PyObject*)  \
@@ -85,6 +90,7 @@ bool add_sources(const Python& python, PyObject* dictionary) {
 
 // On failure an exception is set.
 void run_loader(const Python& python) {
+  loader_ran.store(true);
   const Reference globals(python, python.PyDict_New());
   if (globals.object == nullptr ||
       python.PyDict_SetItemString(globals.object, "__builtins__", python.PyEval_GetBuiltins()) != 0)
@@ -117,7 +123,29 @@ void raise_later(const Python& python) {
       nullptr);
 }
 
+// A pending call: it holds the GIL, and may return the program's own exception.
+int load_for_multiprocessing(void* /*unused*/) {
+  Python python;
+  if (!python.find_all()) return 0;
+  PyObject* modules = python.PyImport_GetModuleDict();
+  if (python.PyDict_GetItemString(modules, "multiprocessing.util") == nullptr) return 0;
+  run_loader(python);
+  if (python.PyErr_Occurred() == nullptr) return 0;
+  if (python.PyErr_ExceptionMatches(*python.PyExc_Exception) == 0) return -1;
+  python.PyErr_Clear();
+  return 0;
+}
+
 }  // namespace
+
+void follow_python_workers() noexcept {
+  const int saved_errno = errno;
+  Python python;
+  if (!loader_ran.load() && python.find_all() && python.Py_IsInitialized() != 0) {
+    python.Py_AddPendingCall(load_for_multiprocessing, nullptr);
+  }
+  errno = saved_errno;
+}
 
 void on_python_module_lookup(void* handle, const char* symbol) noexcept {
   const int saved_errno = errno;

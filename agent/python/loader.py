@@ -1,6 +1,6 @@
 """Loads the Python package that libcutap.so holds, under a private name and without touching sys.path.
 
-entry.cc runs this in the middle of `import torch`, in any Python, with or without cutap installed.
+entry.cc runs this in any Python, with or without cutap installed, mostly in the middle of `import torch`.
 """
 
 from __future__ import annotations

@@ -36,7 +36,13 @@ def _follow_multiprocessing(util: ModuleType) -> None:
 
             _native.library().cutap_shutdown()
 
-    util.register_after_fork(util, lambda _: util.Finalize(None, shut_down, exitpriority=-sys.maxsize))
+    def run_last(_util: ModuleType) -> None:
+        util.Finalize(None, shut_down, exitpriority=-sys.maxsize)
+
+    with contextlib.suppress(Exception):
+        util.register_after_fork(util, run_last)
+        if util.process.parent_process() is not None:  # This is a worker already.
+            run_last(util)
 
 
 def _follow_torch(_torch: ModuleType) -> None:

@@ -66,7 +66,7 @@ def compile_id() -> str | None:
 
 
 def remember_compile_id(graph: object) -> None:
-    """Call it for every CompiledFxGraph, so that one at a freed graph's address does not get that one's id."""
+    """Call it for every CompiledFxGraph, or one at a freed graph's address would get that graph's id."""
     _compile_ids[id(graph)] = compile_id()
 
 

@@ -226,3 +226,39 @@ def test_a_forked_worker_has_its_own_record_and_ends_cleanly(runs, script):
     metrics = runs.metrics()
     assert [value for _, value in metrics.series("cutap_graph_skips_total")] == [1, 1]
     assert metrics.total("cutap_process_unclean_exit") == 0
+
+
+WORKER = """
+import ctypes, multiprocessing
+def use_the_driver():
+    assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+if __name__ == "__main__":
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=globals()[sys.argv[2]])
+    worker.start()
+    worker.join()
+    sys.exit(worker.exitcode)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("work", ["skip", "use_the_driver"])
+def test_a_worker_that_is_first_to_use_pytorch_or_cuda_ends_cleanly(runs, script, method, work):
+    runs.python(script(WORKER), method, work, package=False)
+    assert len(runs.records()) == 1
+    assert runs.metrics().total("cutap_process_unclean_exit") == 0
+
+
+def test_a_worker_that_is_killed_still_shows(runs, script):
+    dies = "import os\ndef die(): use_the_driver(); os.kill(os.getpid(), 9)\n"
+    runs.python(script(dies + WORKER), "fork", "die", package=False, check=False)
+    assert runs.metrics().total("cutap_process_unclean_exit") == 1
+
+
+def test_a_python_with_neither_pytorch_nor_workers_gets_no_code_of_ours(runs, script):
+    program = script("""
+        import ctypes
+        assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        print([name for name in sys.modules if "cutap" in name])
+        """)
+    assert runs.python("-S", program, package=False).stdout == "[]\n"
+    assert len(runs.records()) == 1
