@@ -32,7 +32,7 @@ constinit std::atomic<bool> loader_ran = false;
   F(PyObject*, PyDict_GetItemString, PyObject*, const char*)      \
   F(int, PyDict_SetItemString, PyObject*, const char*, PyObject*) \
   F(PyObject*, PyBytes_FromStringAndSize, const char*, ssize_t)   \
-  F(PyObject*, PyImport_GetModuleDict, void) \
+  F(PyObject*, PyImport_GetModuleDict, void)                      \
   F(PyObject*, PyEval_GetBuiltins, void)                          \
   F(PyObject*, Py_CompileString, const char*, const char*, int)   \
   F(PyObject*, PyEval_EvalCode, PyObject*, PyObject*, PyObject*)  \

@@ -21,3 +21,8 @@ def places(report, program):
 
 def skips_with(report, **fields):
     return [skip for skip in report["skips"] if fields.items() <= skip.items()]
+
+
+def without_times(stderr):
+    """Drops the time and the process id from PyTorch's log prefix."""
+    return re.sub(r"^(\w)\d{4} [\d:.]+ +\d+ ", r"\1 ", stderr, flags=re.MULTILINE)

@@ -10,7 +10,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from skips.marked_lines import PROGRAMS, places, skips_with
+from skips.marked_lines import PROGRAMS, places, skips_with, without_times
 
 from harness.runs import Runs
 
@@ -108,9 +108,6 @@ def test_gate_fails_on_a_skip_that_pytorch_never_logs(trials):
 
 
 def test_output_decisions_and_cache_are_unchanged(trials):
-    def without_times(stderr):
-        return re.sub(r"^(\w)\d{4} [\d:.]+ +\d+ ", r"\1 ", stderr, flags=re.MULTILINE)
-
     observed, alone = trials.observed, trials.alone
     assert "skipping cudagraphs" in alone.done.stderr
     assert RELEASE < (2, 9) or ("Traceback" in alone.done.stderr and "CUDAGraph-unsafe" in alone.done.stderr)

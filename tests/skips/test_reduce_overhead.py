@@ -1,9 +1,11 @@
 """The observer on a real GPU, under LD_PRELOAD alone."""
 
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from skips.marked_lines import PROGRAMS, places, skips_with
+from skips.marked_lines import PROGRAMS, places, skips_with, without_times
 
 pytestmark = pytest.mark.gpu_only
 PROGRAM = PROGRAMS / "reduce_overhead.py"
@@ -21,15 +23,39 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cold(module_runs, cache):
-    module_runs.python(PROGRAM, package=False, env=cache)
+def observed_and_alone(module_runs, cache, tmp_path_factory):
+    other_cache = {"TORCHINDUCTOR_CACHE_DIR": tmp_path_factory.mktemp("other_cache")}
+    with ThreadPoolExecutor() as pool:
+        alone = pool.submit(module_runs.python, PROGRAM, package=False, preload=False, env=other_cache)
+        return module_runs.python(PROGRAM, package=False, env=cache), alone.result()
+
+
+@pytest.fixture(scope="module")
+def cold(module_runs, observed_and_alone):
     module_runs.cutap("report")
     return module_runs.report()
 
 
+def test_output_and_decisions_are_unchanged(observed_and_alone):
+    def seen(done):
+        counters = json.loads(done.stdout)
+        decisions = {
+            name: count for name, count in counters.items() if re.match("cudagraph|recordings", name)
+        }
+        return decisions, without_times(done.stderr)
+
+    observed, alone = observed_and_alone
+    assert seen(observed) == seen(alone)
+
+
+def test_every_recording_is_a_capture(cold, observed_and_alone):
+    # The tree manager makes one empty capture of its own, to keep its memory pool alive.
+    assert cold["graphs"]["captures"] == json.loads(observed_and_alone[0].stdout)["recordings"] + 1
+
+
 def test_healthy_function_replays_and_has_no_skip(cold, module_runs):
     assert module_runs.metrics().state("cutap_inductor_observer_state") == "on"
-    assert [skip for skip in cold["skips"] if skip["compile_id"] in ("0/0", None)] == []
+    assert [skip for skip in cold["skips"] if skip["compile_id"] in ("0/0", "6/0", None)] == []
     assert cold["graphs"]["launches"] >= 20
 
 

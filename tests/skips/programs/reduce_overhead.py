@@ -4,7 +4,7 @@ import json
 
 import torch
 from torch._dynamo.utils import counters
-from torch._inductor import config
+from torch._inductor import config, cudagraph_trees
 
 config.compile_threads = 1
 library = torch.library.Library("app", "DEF")
@@ -70,4 +70,14 @@ with torch.no_grad():
     for size in range(2, 12):
         assert sized(ones(size)).sum().item() == 2 * size  # sized_call
 
-print(json.dumps({"torch": torch.__version__, **counters["inductor"]}))
+trained = Scale()
+forward = graphed(lambda x: (trained.weight * x).square().sum())
+for _ in range(6):  # Healthy too, in both directions.
+    forward(ones()).backward()
+    with torch.no_grad():
+        trained.weight -= 0.25 * trained.weight.grad
+    trained.weight.grad = None
+assert trained.weight.sum().item() == 1
+
+recordings = cudagraph_trees.get_manager(0).new_graph_id().id
+print(json.dumps({"torch": torch.__version__, "recordings": recordings, **counters["inductor"]}))
