@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 namespace cutap::record {
@@ -7,6 +8,9 @@ class Recorder;
 }
 
 namespace cutap::cli {
+
+// Of JSON, after any gzip is undone.
+inline constexpr size_t kMaxTraceBytes = size_t{2} << 30;
 
 // Records the kernels, graphs and copies of a PyTorch profiler trace. The path "-" is standard input.
 // Throws Error for a file that it cannot use.

@@ -1,0 +1,125 @@
+#include "cli/kineto_names.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+namespace cutap::cli {
+namespace {
+
+using device::cupti::Place;
+using device::cupti::Route;
+
+bool name_has(std::string_view name, std::string_view part) { return name.find(part) != name.npos; }
+
+// ROCm says "Host" for memory whose kind it does not know.
+Place place_in_name(std::string_view text) {
+  if (text.starts_with("Pinned")) return Place::pinned;
+  if (text.starts_with("Pageable")) return Place::pageable;
+  return Place::unknown;
+}
+
+std::string_view take_digits(std::string_view& text) {
+  size_t count = 0;
+  while (count < text.size() && text[count] >= '0' && text[count] <= '9') ++count;
+  const std::string_view digits = text.substr(0, count);
+  text.remove_prefix(count);
+  return digits;
+}
+
+bool take_character(std::string_view& text, char character) {
+  if (!text.starts_with(character)) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+}  // namespace
+
+TraceCategory trace_category(std::string_view category) {
+  static constexpr std::pair<std::string_view, TraceCategory> kCategories[] = {
+      {"cuda_runtime", TraceCategory::call}, {"cpu_op", TraceCategory::scope},
+      {"kernel", TraceCategory::kernel},     {"python_function", TraceCategory::scope},
+      {"gpu_memcpy", TraceCategory::copy},   {"user_annotation", TraceCategory::scope},
+      {"cuda_driver", TraceCategory::call},  {"Runtime", TraceCategory::call},
+      {"Kernel", TraceCategory::kernel},     {"Memcpy", TraceCategory::copy},
+      {"Operator", TraceCategory::scope},
+  };
+  for (const auto& [name, meaning] : kCategories) {
+    if (name == category) return meaning;
+  }
+  return TraceCategory::other;
+}
+
+std::optional<KinetoTrace::Call::Kind> trace_call_kind(std::string_view name) {
+  using Kind = KinetoTrace::Call::Kind;
+  for (const std::string_view prefix : {"cuda", "cu", "hip"}) {
+    if (!name.starts_with(prefix)) continue;
+    name.remove_prefix(prefix.size());
+    if (name.starts_with("Memcpy")) return name_has(name, "Async") ? Kind::async_copy : Kind::copy;
+    if (name.starts_with("GraphLaunch")) return Kind::graph_launch;
+    if (name.starts_with("StreamSynchronize")) return Kind::stream_sync;
+    if (name.starts_with("EventSynchronize")) return Kind::event_sync;
+    if (name.starts_with("DeviceSynchronize") || name.starts_with("CtxSynchronize")) return Kind::device_sync;
+    break;
+  }
+  return std::nullopt;
+}
+
+bool describe_trace_copy(std::string_view name, device::cupti::Work& copy) {
+  static constexpr std::pair<std::string_view, Route> kRoutes[] = {
+      {"HtoD", Route::host_to_device},
+      {"DtoH", Route::device_to_host},
+      {"DtoD", Route::within_device},
+      {"HtoH", Route::within_host},
+      {"PtoP", Route::peer},
+      {"HtoA", Route::host_to_device},
+      {"AtoH", Route::device_to_host},
+      {"AtoA", Route::within_device},
+      {"AtoD", Route::within_device},
+      {"DtoA", Route::within_device},
+      {"HostToDevice", Route::host_to_device},
+      {"DeviceToHost", Route::device_to_host},
+      {"DeviceToDevice", Route::within_device},
+  };
+  const auto* found = std::find_if(std::begin(kRoutes), std::end(kRoutes),
+                                   [&](const auto& route) { return name_has(name, route.first); });
+  if (found == std::end(kRoutes)) return false;
+  const auto after = [&](std::string_view mark) {
+    const size_t at = name.find(mark);
+    return at == name.npos ? Place::unknown : place_in_name(name.substr(at + mark.size()));
+  };
+  copy.route = found->second;
+  copy.host = device::cupti::host_end(copy.route, after("("), after("-> "));
+  return true;
+}
+
+std::optional<uint64_t> scaled_decimal(std::string_view token, int shift) {
+  constexpr uint64_t kLimit = uint64_t{1} << 62;
+  take_character(token, '"');
+  const std::string_view whole = take_digits(token);
+  if (whole.empty()) return std::nullopt;
+  const std::string_view fraction = take_character(token, '.') ? take_digits(token) : std::string_view();
+  if (take_character(token, 'e') || take_character(token, 'E')) {
+    take_character(token, '+');
+    int16_t exponent = 0;
+    if (std::from_chars(token.data(), token.data() + token.size(), exponent).ec != std::errc()) {
+      return std::nullopt;
+    }
+    shift += std::min<int>(exponent, 400);
+  }
+  const auto digit = [&](size_t i) -> uint64_t {
+    if (i < whole.size()) return static_cast<uint64_t>(whole[i] - '0');
+    i -= whole.size();
+    return i < fraction.size() ? static_cast<uint64_t>(fraction[i] - '0') : 0;
+  };
+  const int64_t point = static_cast<int64_t>(whole.size()) + shift;
+  if (point < 0) return 0;
+  uint64_t value = 0;
+  for (size_t i = 0; i < static_cast<size_t>(point); ++i) {
+    if (value >= kLimit / 10) return std::nullopt;
+    value = value * 10 + digit(i);
+  }
+  return value + (digit(static_cast<size_t>(point)) >= 5 ? 1 : 0);
+}
+
+}  // namespace cutap::cli

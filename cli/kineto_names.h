@@ -1,0 +1,26 @@
+// What the names and numbers in a PyTorch profiler trace mean, in each of its dialects.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "cli/kineto_trace.h"
+
+namespace cutap::cli {
+
+enum class TraceCategory { other, kernel, copy, call, scope };
+
+TraceCategory trace_category(std::string_view category);
+
+/// Nothing for a call that neither copies, waits nor launches a graph.
+std::optional<KinetoTrace::Call::Kind> trace_call_kind(std::string_view name);
+
+/// Sets the route and the host memory from a name like "Memcpy HtoD (Pinned -> Device)".
+bool describe_trace_copy(std::string_view name, device::cupti::Work& copy);
+
+/// The JSON number at the start of `token` times 10^`shift`, rounded. It works on the digits, since a double
+/// cannot hold today's date to the nanosecond. Nothing for what is negative, 2^62 or more, or no number.
+std::optional<uint64_t> scaled_decimal(std::string_view token, int shift);
+
+}  // namespace cutap::cli

@@ -1,0 +1,177 @@
+"""Leaving cutap on never costs anyone their profiler."""
+
+import json
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from harness.runs import AGENT, ON_GPU, SIMULATOR, program
+
+PROFILER = program("copies_profiler")
+MODEL = Path(__file__).with_name("profiled_model.py")
+# What the test profiler sees of one round of its workload.
+ONE_ROUND = {"copies": 2, "kernels": 7, "buffers_out": 0}
+HELD = "cutap: CUPTI is held by another profiler"
+
+
+@pytest.fixture(scope="module")
+def cupti_folder():
+    """Where the test profiler's dlopen finds its libcupti."""
+    if not ON_GPU:
+        return SIMULATOR
+    wheels = Path(find_spec("torch").origin).parents[1].glob("nvidia/*/lib/libcupti.so.13")
+    return next(iter([*wheels, *Path("/usr/local/cuda").glob("**/libcupti.so.13")])).parent
+
+
+@pytest.fixture
+def profile(runs, cupti_folder):
+    def run(*arguments, **env):
+        path = f"{cupti_folder}:{runs.environment()['LD_LIBRARY_PATH']}"
+        done = runs.run(PROFILER, *arguments, env={"LD_LIBRARY_PATH": path, **env}, timeout=30)
+        counts = json.loads(done.stdout.splitlines()[-1])
+        return {key: value for key, value in counts.items() if not key.endswith("_ns")}, done.stderr
+
+    return run
+
+
+def timed_copies(metrics):
+    return metrics.total("cutap_copy_duration_seconds_count")
+
+
+@pytest.mark.gpu_check
+@pytest.mark.native
+@pytest.mark.parametrize("first_call", ["subscribe", "register"])
+def test_a_profiler_that_came_first_keeps_cupti(runs, profile, first_call):
+    seen, stderr = profile("before", first_call)
+    metrics = runs.metrics()
+
+    assert seen == ONE_ROUND
+    assert stderr.startswith(HELD) and stderr.count("\n") == 1
+    assert metrics.state("cutap_cupti_state") == "held"
+    assert timed_copies(metrics) is None
+    assert metrics.total("cutap_graph_launches_total") == 2
+
+
+@pytest.mark.gpu_check
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("first_call", "route", "level"),
+    [
+        ("subscribe", "linked", "copies"),
+        ("subscribe", "dlsym", "kernels"),
+        ("register", "dlsym", "copies"),
+        ("clock", "linked", "kernels"),
+        ("attribute", "dlsym", "copies"),
+        ("enable", "linked", "copies"),
+        ("finalize", "dlsym", "copies"),
+    ],
+)
+def test_a_profiler_that_comes_later_sees_all_of_its_work(runs, profile, first_call, route, level):
+    seen, stderr = profile("after", first_call, route, CUTAP_CUPTI=level)
+    metrics = runs.metrics()
+
+    assert seen == ONE_ROUND
+    assert stderr == ""
+    assert metrics.state("cutap_cupti_state") == "handed_over"
+    assert timed_copies(metrics) == 2
+    assert metrics.total("cutap_copy_requests_total") == 4
+    assert metrics.total("cutap_graph_launches_total") == 4
+
+
+@pytest.mark.gpu_only
+def test_a_profiler_with_its_own_copy_of_cupti(runs, profile, cupti_folder, tmp_path):
+    second = shutil.copy(cupti_folder / "libcupti.so.13", tmp_path)
+    seen, _ = profile("after", "subscribe", "dlsym", second)
+
+    assert seen == ONE_ROUND
+    assert runs.metrics().state("cutap_cupti_state") == "handed_over"
+
+
+@pytest.mark.gpu_check
+@pytest.mark.native
+@pytest.mark.parametrize(("scenario", "copies"), [("bystander", 2), ("in_forked_child", 4)])
+def test_we_keep_cupti_when_nobody_here_takes_it(runs, profile, scenario, copies):
+    profile(scenario)
+    metrics = runs.metrics()
+
+    assert metrics.state("cutap_cupti_state") == "active"
+    assert timed_copies(metrics) == copies
+
+
+@pytest.mark.native
+def test_our_exports_do_not_pass_for_cupti(profile):
+    profile("probe_without_cupti")
+
+
+@pytest.mark.native
+def test_an_injected_tool_keeps_cupti(runs, profile):
+    _, stderr = profile("bystander", CUDA_INJECTION64_PATH="/opt/nsight/libToolsInjection64.so")
+
+    assert stderr.startswith(HELD)
+    assert runs.metrics().state("cutap_cupti_state") == "held"
+
+
+def imported_symbols(library, option):
+    listing = subprocess.run(["nm", "-D", option, library], capture_output=True, text=True, check=True).stdout
+    return {line.split()[-1] for line in listing.splitlines() if line.split()[-1].startswith("cupti")}
+
+
+def test_each_call_of_pytorchs_that_claims_cupti_is_exported_without_a_version():
+    # These only read, or need a subscription or callbacks first.
+    harmless = {
+        "cuptiActivityFlushAll",
+        "cuptiActivityPopExternalCorrelationId",
+        "cuptiActivityPushExternalCorrelationId",
+        "cuptiEnableCallback",
+        "cuptiEnableDomain",
+        "cuptiUnsubscribe",
+    }
+    libraries = Path(find_spec("torch").origin).parent.glob("lib/libtorch*.so")
+    imports = {name.split("@")[0] for library in libraries for name in imported_symbols(library, "-u")}
+    if not imports:
+        pytest.skip("this PyTorch is built without CUPTI")
+    claims = {name for name in imports - harmless if "Get" not in name}
+
+    assert {"cuptiSubscribe", "cuptiActivityRegisterCallbacks"} <= claims
+    assert claims <= imported_symbols(AGENT, "--defined-only")
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(
+    ("when", "level", "state"),
+    [("before", "copies", "held"), ("after", "copies", "handed_over"), ("in_flight", "kernels", "handed_over")],
+)
+def test_torch_profiler_gets_complete_events(runs, tmp_path, when, level, state):
+    trace = tmp_path / "trace.json"
+    done = runs.python(MODEL, when, trace, env={"CUTAP_CUPTI": level})
+    seen = json.loads(done.stdout.splitlines()[-1])
+    metrics = runs.metrics()
+
+    complete = {"gpu_memcpy from cudaMemcpyAsync": 3, "kernel from cudaLaunchKernel": 11}
+    complete["kernel from cudaGraphLaunch"] = 35
+    if seen["sessions"] != [complete, complete]:
+        print("Without the agent:")
+        runs.python(MODEL, when, trace, preload=False)
+    assert seen == {"sessions": [complete, complete], "result": 36}
+    assert metrics.state("cutap_cupti_state") == state
+    if when == "after":
+        assert metrics.total("cutap_copy_bytes_total", direction="h2d", memory="pinned") == 3 << 20
+        assert metrics.total("cutap_graph_replay_duration_seconds_count") == 7
+    imported = runs.report("--kineto", trace)
+    assert [(row["direction"], row["count"], row["bytes"]) for row in imported["copies"]] == [("h2d", 3, 3 << 20)]
+    assert (imported["graphs"]["launches"], imported["kernels"]["graph"]) == (7, 35)
+
+
+@pytest.mark.gpu_check
+@pytest.mark.parametrize(("level", "expected"), [("copies", {"replays": 2}), ("kernels", {"kernels": 7})])
+def test_raw_buffers_are_saved(runs, cupti_folder, artifacts, level, expected):
+    path = f"{cupti_folder}:{runs.environment()['LD_LIBRARY_PATH']}"
+    raw = artifacts / f"{level}.cupti"
+    done = runs.run(PROFILER, "save", level, raw, preload=False, env={"LD_LIBRARY_PATH": path})
+    (artifacts / f"{level}.json").write_text(done.stdout)
+
+    assert json.loads(done.stdout).items() >= {"copies": 2, **expected}.items()
+    assert raw.stat().st_size > 0

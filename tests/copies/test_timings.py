@@ -1,0 +1,166 @@
+"""What the agent reports of copies, against the program's own account."""
+
+import json
+import time
+
+import pytest
+
+from harness.runs import ON_GPU, program
+
+pytestmark = [pytest.mark.gpu_check, pytest.mark.native]
+
+COPIES = program("copies_program")
+MIB = 1 << 20
+
+
+def run(runs, scenario, level="copies"):
+    done = runs.run(COPIES, scenario, env={"CUTAP_CUPTI": level})
+    assert done.stderr == ""
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def by_kind(rows):
+    return {f"{row['direction']} {row['memory']}": row for row in rows}
+
+
+def sizes(rows):
+    """In the form of the program's counts."""
+    return {f"{kind} {key}": row[key] for kind, row in by_kind(rows).items() for key in ("count", "bytes")}
+
+
+def expected_sizes(counts):
+    return {key: value for key, value in counts.items() if key.count(" ") == 2 and not key.endswith("_ns")}
+
+
+def findings(report, kind):
+    return [finding for finding in report["findings"] if finding["kind"] == kind]
+
+
+@pytest.mark.parametrize("level", ["copies", "kernels"])
+def test_bytes_and_durations_agree_with_cuda_events(runs, measure, level):
+    counts = run(runs, "timed", level)
+    report, metrics = runs.report(), runs.metrics()
+
+    assert sizes(report["copies"]) == sizes(report["copy_requests"]) == expected_sizes(counts)
+    [replays] = report["replay_times"]
+    assert replays["count"] == counts["replay count"]
+    shares = {
+        kind: row["duration_ns"] / counts[f"{kind} event_ns"]
+        for kind, row in {**by_kind(report["copies"]), "replay": replays}.items()
+    }
+    for kind, share in shares.items():
+        measure(f"{kind} time at level {level}", 100 * share, "% of the time between CUDA events")
+    # Events also enclose the launch, and the host's staging of pageable memory.
+    least = {kind: 0.5 if "pageable" in kind else 0.8 for kind in shares}
+    assert all((least[kind] if ON_GPU else 0) < share < 1.02 for kind, share in shares.items()), shares
+    assert replays["duration_ns"] >= 4 * 9_900_000
+    assert replays["graph"] == 1
+
+    labels = {"direction": "h2d", "memory": "pinned", "origin": "app"}
+    [(series, value)] = metrics.series("cutap_copy_bytes_total", **labels)
+    assert value == counts["h2d pinned bytes"]
+    assert [len(part) for part in series["UUID"].split("-")] == [3, 8, 4, 4, 4, 12]
+    assert metrics.total("cutap_copy_duration_seconds_count", **labels) == 3
+    assert metrics.total("cutap_graph_replay_duration_seconds_count") == 4
+    assert (metrics.total("cutap_copy_exposed_seconds_total") is None) == (level == "copies")
+    assert metrics.total("cutap_cupti_records_lost_total") == 0
+    assert metrics.state("cutap_cupti_state") == "active"
+
+
+def test_every_copy_call_is_counted_by_both_sources(runs):
+    expected = expected_sizes(run(runs, "every_call"))
+    report = runs.report()
+
+    assert sizes(report["copy_requests"]) == expected
+    assert sizes(report["copies"]) == expected
+
+
+def test_peer_copies(runs):
+    expected = expected_sizes(run(runs, "peer"))
+    if not expected:
+        pytest.skip("needs two devices")
+    report = runs.report()
+
+    assert sizes(report["copy_requests"]) == sizes(report["copies"]) == expected
+
+
+def test_without_cupti_requests_remain_and_timings_are_absent(runs):
+    counts = run(runs, "timed", "off")
+    report, metrics = runs.report(), runs.metrics()
+
+    assert sizes(report["copy_requests"]) == expected_sizes(counts)
+    assert report["copies"] == []
+    assert report["host_blocked_ns"].keys() == {"async_copy", "event_sync"}
+    assert metrics.total("cutap_host_blocked_seconds_total", call="event_sync") > 0
+    assert metrics.total("cutap_copy_bytes_total") is None
+    assert metrics.state("cutap_cupti_state") == "off"
+
+
+@pytest.mark.parametrize("level", ["copies", "kernels"])
+def test_copies_inside_graphs_show_only_at_level_kernels(runs, level):
+    counts = run(runs, "inside_graph", level)
+    report = runs.report()
+
+    assert report["copy_requests"] == []
+    assert [row["count"] for row in report["replay_times"]] == [5]
+    assert sizes(report["copies"]) == (expected_sizes(counts) if level == "kernels" else {})
+
+
+def test_exposed_time_is_the_part_without_a_kernel(runs):
+    run(runs, "hidden_and_exposed", "kernels")
+    copies = by_kind(runs.report()["copies"])
+
+    assert copies["h2d pinned"]["exposed_ns"] < copies["h2d pinned"]["duration_ns"] / 10
+    assert copies["d2h pinned"]["exposed_ns"] == copies["d2h pinned"]["duration_ns"] > 0
+
+
+def test_a_pageable_copy_is_traced_to_its_call_site_without_cupti(runs):
+    run(runs, "bad_habits", "off")
+    [finding] = findings(runs.report(), "pageable_copy")
+
+    assert finding["count"] == 10
+    assert finding["cost_seconds"] > 0
+    assert finding["evidence"][1].startswith("10 sampled calls")
+    assert "upload_batch" in finding["evidence"][2]
+
+
+def wait_for_copy(runs, process):
+    assert process.stdout.readline() == "ready\n"
+    start = time.monotonic()
+    while runs.metrics().total("cutap_copy_bytes_total") != MIB:
+        assert time.monotonic() - start < 30, "the copy did not reach the metrics"
+        time.sleep(0.1)
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize("scenario", ["quiet", "never_idle"])
+def test_copies_reach_the_metrics_while_the_process_runs(runs, measure, scenario):
+    process = runs.start(COPIES, scenario)
+
+    measure(f"until a {scenario} process's copy is in the metrics", wait_for_copy(runs, process), "s", "2")
+    process.communicate("\n", timeout=30)
+    assert process.returncode == 0
+
+
+def test_exit_does_not_wait_for_queued_work_or_time_it(runs):
+    run(runs, "exit_with_work_queued")
+
+    assert sizes(runs.report()["copies"]) == {"h2d pinned count": 1, "h2d pinned bytes": MIB}
+    assert runs.metrics().total("cutap_process_unclean_exit") == 0
+
+
+@pytest.mark.parametrize("level", ["copies", "kernels"])
+def test_device_work_is_linked_to_its_call(runs, tmp_path, level):
+    run(runs, "hidden_and_exposed", level)
+    runs.cutap("trace", "-o", tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    print(*events, sep="\n")
+
+    calls = {e["args"].get("correlation"): e for e in events if e.get("cat") == "cuda_runtime"}
+    work = [e for e in events if e.get("cat") in ("gpu_memcpy", "kernel")]
+    assert len(work) == (4 if level == "kernels" else 2)
+    for event in work:
+        call = calls[event["args"]["correlation"]]
+        assert event["args"]["correlation"] != 0
+        assert ("Memcpy" in call["name"]) == ("Memcpy" in event["name"])
+        assert -1000 < event["ts"] - call["ts"] < 5e6

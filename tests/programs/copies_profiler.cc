@@ -1,0 +1,194 @@
+// A CUPTI client like any profiler, which must see all of its own work whenever it starts.
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <string>
+
+#include "tests/programs/support/program.h"
+
+namespace {
+
+constexpr size_t kBytes = 1 << 16;
+constexpr size_t kBufferBytes = 1 << 20;
+
+void* libcupti = nullptr;
+bool as_if_linked = false;
+std::string raw_file;
+
+// A linked program gets the first definition in the process, as RTLD_DEFAULT does.
+void* look_up(const char* name) {
+  void* function = dlsym(as_if_linked ? RTLD_DEFAULT : libcupti, name);
+  REQUIRE(function != nullptr);
+  return function;
+}
+
+#define CUPTI(name) reinterpret_cast<decltype(&name)>(look_up(#name))
+#define CHECK_CUPTI(name, ...) REQUIRE(CUPTI(name)(__VA_ARGS__) == CUPTI_SUCCESS)
+
+void lend_buffer(uint8_t** buffer, size_t* size, size_t* records) {
+  *buffer = static_cast<uint8_t*>(std::malloc(kBufferBytes));
+  *size = kBufferBytes;
+  *records = 0;
+  program::count("buffers_out");
+}
+
+template <class Record>
+void count_record(const std::string& name, const CUpti_Activity* activity) {
+  const auto& record = *reinterpret_cast<const Record*>(activity);
+  program::count(name);
+  program::count(name + "_ns", static_cast<int64_t>(record.end - record.start));
+  if (record.start == 0 || record.end <= record.start) program::count("untimed");
+}
+
+void read_buffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid) {
+  if (!raw_file.empty()) {
+    FILE* file = std::fopen(raw_file.c_str(), "ab");
+    REQUIRE(file != nullptr && std::fwrite(buffer, 1, valid, file) == valid && std::fclose(file) == 0);
+  }
+  CUpti_Activity* record = nullptr;
+  while (CUPTI(cuptiActivityGetNextRecord)(buffer, valid, &record) == CUPTI_SUCCESS) {
+    if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+      count_record<CUpti_ActivityMemcpy6>("copies", record);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+      count_record<CUpti_ActivityKernel9>("kernels", record);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+      count_record<CUpti_ActivityGraphTrace2>("replays", record);
+    } else {
+      program::count("other_records");
+    }
+  }
+  std::free(buffer);
+  program::count("buffers_out", -1);
+}
+
+uint64_t monotonic_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(now.tv_nsec);
+}
+
+void ignore_callback(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}
+
+void load_cupti(const char* path = "libcupti.so.13") {
+  libcupti = dlopen(path, RTLD_NOW | (as_if_linked ? RTLD_GLOBAL : RTLD_LOCAL));
+  if (libcupti == nullptr) std::fprintf(stderr, "%s\n", dlerror());
+  REQUIRE(libcupti != nullptr);
+}
+
+void first_call(const std::string& name) {
+  static CUpti_SubscriberHandle subscriber = nullptr;
+  if (name == "subscribe") {
+    CHECK_CUPTI(cuptiSubscribe, &subscriber, ignore_callback, nullptr);
+  } else if (name == "clock") {
+    CHECK_CUPTI(cuptiActivityRegisterTimestampCallback, monotonic_ns);
+  } else if (name == "attribute") {
+    size_t limit = 100, size = sizeof(limit);
+    CHECK_CUPTI(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, &size, &limit);
+  } else if (name == "enable") {
+    CHECK_CUPTI(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_MEMCPY);
+  } else if (name == "finalize") {
+    CHECK_CUPTI(cuptiFinalize);
+  } else {
+    REQUIRE(name == "register");
+  }
+}
+
+void start_profiler(CUpti_ActivityKind kernels = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+  CHECK_CUPTI(cuptiActivityRegisterCallbacks, lend_buffer, read_buffer);
+  CHECK_CUPTI(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_MEMCPY);
+  CHECK_CUPTI(cuptiActivityEnable, kernels);
+}
+
+void collect() { CHECK_CUPTI(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
+
+struct Workload {
+  CUcontext context = program::use_device();
+  CUstream stream = program::make_stream();
+  CUdeviceptr device = program::device_memory(kBytes);
+  void* pinned = program::pinned_memory(kBytes);
+  std::vector<char> pageable = std::vector<char>(kBytes);
+  CUgraphExec exec = program::instantiate(program::capture(stream, [this] {
+    for (int node = 0; node < 3; ++node) CHECK(program::spin(stream, 20));
+  }));
+
+  // Two copies, one eager kernel, and two replays of three kernels.
+  void run() {
+    CHECK(cuMemcpyHtoDAsync(device, pinned, kBytes, stream));
+    CHECK(program::spin(stream, 20));
+    CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuMemcpyDtoHAsync(pageable.data(), device, kBytes / 2, stream));
+    CHECK(cuStreamSynchronize(stream));
+  }
+};
+
+}  // namespace
+
+// before FIRST_CALL
+SCENARIO(before) {
+  load_cupti();
+  first_call(program::argument(0));
+  start_profiler();
+  Workload().run();
+  collect();
+}
+
+// after FIRST_CALL linked|dlsym [LIBRARY]
+SCENARIO(after) {
+  Workload workload;
+  workload.run();
+  as_if_linked = std::string(program::argument(1)) == "linked";
+  load_cupti(program::argument(2, "libcupti.so.13"));
+  first_call(program::argument(0));
+  start_profiler();
+  workload.run();
+  collect();
+}
+
+// Asks for CUPTI's version and for functions that it never calls, as frameworks do at import.
+SCENARIO(bystander) {
+  Workload workload;
+  load_cupti();
+  uint32_t version = 0;
+  CHECK_CUPTI(cuptiGetVersion, &version);
+  look_up("cuptiSubscribe");
+  workload.run();
+}
+
+SCENARIO(probe_without_cupti) { REQUIRE(dlsym(RTLD_DEFAULT, "cuptiSubscribe") == nullptr); }
+
+// A forked worker starts a profiler and exits. A flush there would hang, and the parent keeps CUPTI.
+SCENARIO(in_forked_child) {
+  Workload workload;
+  workload.run();
+  load_cupti();
+  const pid_t child = fork();
+  if (child == 0) {
+    CUPTI(cuptiActivityRegisterCallbacks)(lend_buffer, read_buffer);
+    std::exit(0);
+  }
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+  workload.run();
+}
+
+// save copies|kernels FILE: the raw records, for the decoder's tests.
+SCENARIO(save) {
+  CHECK(cuInit(0));
+  load_cupti();
+  raw_file = program::argument(1);
+  uint32_t version = 0;
+  CHECK_CUPTI(cuptiGetVersion, &version);
+  program::count("version", version);
+  first_call("subscribe");
+  const bool kernels = std::string(program::argument(0)) == "kernels";
+  start_profiler(kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL : CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  Workload().run();
+  collect();
+}

@@ -1,0 +1,247 @@
+// Copies and waits whose sizes and times the program itself knows.
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "tests/programs/support/program.h"
+
+// Not static, so that a call site has this name in any build.
+[[gnu::noinline]] void upload_batch(CUdeviceptr device, const std::vector<char>& batch, CUstream stream) {
+  CHECK(cuMemcpyHtoDAsync(device, batch.data(), batch.size(), stream));
+  CHECK(cuStreamSynchronize(stream));
+}
+
+namespace {
+
+constexpr size_t kMiB = 1 << 20;
+
+CUdeviceptr as_address(const void* host) { return reinterpret_cast<CUdeviceptr>(host); }
+
+// Counts a copy as "<direction> <memory> count" and "... bytes".
+void expect_copy(const std::string& kind, size_t bytes, int64_t copies = 1) {
+  program::count(kind + " count", copies);
+  program::count(kind + " bytes", static_cast<int64_t>(bytes));
+}
+
+void say_ready() {
+  std::puts("ready");
+  std::fflush(stdout);
+}
+
+bool told_to_finish(int wait_ms) {
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  return poll(&input, 1, wait_ms) > 0;
+}
+
+// Adds the time between two events around `work` to "<kind> event_ns".
+template <class Work>
+void time_with_events(const std::string& kind, CUstream stream, Work&& work) {
+  CUevent begin = program::make_event(), end = program::make_event();
+  CHECK(cuEventRecord(begin, stream));
+  work();
+  CHECK(cuEventRecord(end, stream));
+  CHECK(cuEventSynchronize(end));
+  float milliseconds = 0;
+  CHECK(cuEventElapsedTime(&milliseconds, begin, end));
+  program::count(kind + " event_ns", static_cast<int64_t>(milliseconds * 1e6));
+}
+
+}  // namespace
+
+SCENARIO(timed) {
+  program::use_device();
+  const size_t bytes = program::simulated() ? 8 * kMiB : 128 * kMiB;
+  CUstream stream = program::make_stream();
+  const CUdeviceptr device = program::device_memory(bytes);
+  std::vector<char> pageable(bytes, 1);
+  const std::pair<std::string, void*> hosts[] = {{"pinned", program::pinned_memory(bytes)},
+                                                 {"pageable", pageable.data()}};
+  for (int i = 0; i < 3; ++i) {
+    for (const auto& host : hosts) {
+      time_with_events("h2d " + host.first, stream,
+                       [&] { CHECK(cuMemcpyHtoDAsync(device, host.second, bytes, stream)); });
+      time_with_events("d2h " + host.first, stream,
+                       [&] { CHECK(cuMemcpyDtoHAsync(host.second, device, bytes, stream)); });
+      expect_copy("h2d " + host.first, bytes);
+      expect_copy("d2h " + host.first, bytes);
+    }
+  }
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] {
+    CHECK(program::spin(stream, 5000));
+    CHECK(program::spin(stream, 5000));
+  }));
+  for (int i = 0; i < 4; ++i) {
+    time_with_events("replay", stream, [&] { CHECK(cuGraphLaunch(exec, stream)); });
+    program::count("replay count");
+  }
+}
+
+// Each call has its own size, so that a wrong total tells which one is at fault.
+SCENARIO(every_call) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr a = program::device_memory(kMiB), b = program::device_memory(kMiB);
+  auto* pinned = static_cast<char*>(program::pinned_memory(kMiB));
+  std::vector<char> pageable(kMiB);
+
+  CHECK(cuMemcpyHtoD(a, pageable.data(), 1 << 8));
+  expect_copy("h2d pageable", 1 << 8);
+  CHECK(cuMemcpyDtoH(pinned, a, 1 << 9));
+  expect_copy("d2h pinned", 1 << 9);
+  CHECK(cuMemcpyDtoD(b, a, 1 << 10));
+  expect_copy("d2d none", 1 << 10);
+  CHECK(cuMemcpy(as_address(pageable.data()), a, 1 << 11));
+  expect_copy("d2h pageable", 1 << 11);
+  CHECK(cuMemcpyAsync(a, as_address(pinned + 64), 1 << 12, stream));
+  expect_copy("h2d pinned", 1 << 12);
+  CHECK(cuMemcpyAsync(b, a, 1 << 13, stream));
+  expect_copy("d2d none", 1 << 13);
+  CHECK(cuMemcpyDtoDAsync(b, a, 1 << 14, stream));
+  expect_copy("d2d none", 1 << 14);
+
+  CUDA_MEMCPY2D plane{};
+  plane.srcMemoryType = CU_MEMORYTYPE_HOST;
+  plane.srcHost = pinned;
+  plane.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  plane.dstDevice = a;
+  plane.srcPitch = plane.dstPitch = 1024;
+  plane.WidthInBytes = 512;
+  plane.Height = 64;
+  CHECK(cuMemcpy2DAsync(&plane, stream));
+  expect_copy("h2d pinned", 1 << 15);
+
+  CUDA_MEMCPY3D box{};
+  box.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+  box.srcDevice = a;
+  box.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  box.dstDevice = as_address(pinned);
+  box.srcPitch = box.dstPitch = box.WidthInBytes = 512;
+  box.srcHeight = box.dstHeight = box.Height = 32;
+  box.Depth = 4;
+  CHECK(cuMemcpy3DAsync(&box, stream));
+  expect_copy("d2h pinned", 1 << 16);
+
+  CUdeviceptr to[] = {a, a + (1 << 17), b};
+  CUdeviceptr from[] = {as_address(pinned), as_address(pinned + (1 << 18)), as_address(pinned + (1 << 19))};
+  size_t sizes[] = {1 << 15, 1 << 15, 1 << 16};
+  CUmemcpyAttributes attributes{};
+  attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  size_t first = 0;
+  CHECK(cuMemcpyBatchAsync(to, from, sizes, 3, &attributes, &first, 1, stream));
+  expect_copy("h2d pinned", 1 << 17, 3);
+
+  // Neither a refused copy nor one of no bytes moves anything.
+  REQUIRE(cuMemcpyHtoDAsync(0, pinned, 1 << 18, stream) != CUDA_SUCCESS);
+  CHECK(cuMemcpyHtoDAsync(a, pinned, 0, stream));
+  CHECK(cuCtxSynchronize());
+}
+
+SCENARIO(peer) {
+  if (program::use_device(); program::device_count() < 2) return;
+  CUcontext there = program::use_device(1);
+  const CUdeviceptr far = program::device_memory(kMiB);
+  CUcontext here = program::use_device(0);
+  const CUdeviceptr near = program::device_memory(kMiB);
+  CHECK(cuCtxEnablePeerAccess(there, 0));
+  CUstream stream = program::make_stream();
+  CHECK(cuMemcpyPeerAsync(far, there, near, here, kMiB / 2, stream));
+  CHECK(cuMemcpyAsync(far, near, kMiB / 4, stream));
+  CHECK(cuMemcpyPeerAsync(near + kMiB / 2, here, near, here, kMiB / 8, stream));
+  expect_copy("p2p none", kMiB / 2 + kMiB / 4, 2);
+  expect_copy("d2d none", kMiB / 8);
+  CHECK(cuStreamSynchronize(stream));
+}
+
+SCENARIO(inside_graph) {
+  program::use_device();
+  // The driver splits a copy of this size into two kernels, which CUPTI may report as two whole copies.
+  const size_t large = program::simulated() ? kMiB : 512 * kMiB + 12;
+  CUstream stream = program::make_stream();
+  const CUdeviceptr a = program::device_memory(large), b = program::device_memory(large);
+  void* pinned = program::pinned_memory(kMiB);
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] {
+    CHECK(cuMemcpyHtoDAsync(a, pinned, kMiB, stream));
+    CHECK(program::add(stream, a, 16, 1));
+    CHECK(cuMemcpyDtoDAsync(b, a, large, stream));
+  }));
+  for (int i = 0; i < 5; ++i) {
+    CHECK(cuGraphLaunch(exec, stream));
+    expect_copy("h2d pinned", kMiB);
+    expect_copy("d2d none", large);
+  }
+  CHECK(cuStreamSynchronize(stream));
+}
+
+// The upload runs beside a long kernel; the download has the device to itself.
+SCENARIO(hidden_and_exposed) {
+  program::use_device();
+  const size_t bytes = 16 * kMiB;
+  CUstream compute = program::make_stream(), copies = program::make_stream();
+  const CUdeviceptr device = program::device_memory(bytes);
+  void* pinned = program::pinned_memory(bytes);
+  CUevent started = program::make_event();
+  CHECK(program::spin(compute, 1000));
+  CHECK(cuEventRecord(started, compute));
+  CHECK(program::spin(compute, 100'000));
+  CHECK(cuStreamWaitEvent(copies, started, 0));
+  CHECK(cuMemcpyHtoDAsync(device, pinned, bytes, copies));
+  CHECK(cuCtxSynchronize());
+  CHECK(cuMemcpyDtoHAsync(pinned, device, bytes, copies));
+  CHECK(cuCtxSynchronize());
+}
+
+SCENARIO(bad_habits) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const std::vector<char> batch(4 * kMiB, 1);
+  const CUdeviceptr device = program::device_memory(batch.size());
+  void* pinned = program::pinned_memory(64);
+  for (int i = 0; i < 10; ++i) upload_batch(device, batch, stream);
+  for (int i = 0; i < 3000; ++i) CHECK(cuMemcpyHtoDAsync(device, pinned, 64, stream));
+  CHECK(cuStreamSynchronize(stream));
+}
+
+// Copies once, and then waits for a line on stdin in the middle of a global-mode capture.
+SCENARIO(quiet) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  CHECK(cuMemcpyHtoDAsync(program::device_memory(kMiB), program::pinned_memory(kMiB), kMiB, stream));
+  CHECK(cuStreamSynchronize(stream));
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] {
+    CHECK(program::noop(stream));
+    say_ready();
+    told_to_finish(-1);
+  }));
+  CHECK(cuGraphLaunch(exec, stream));
+  CHECK(cuStreamSynchronize(stream));
+}
+
+// Copies once, and then has a replay on the device at every moment until a line comes on stdin.
+SCENARIO(never_idle) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] { CHECK(program::spin(stream, 20'000)); }));
+  CUevent done[] = {program::make_event(), program::make_event()};
+  CHECK(cuMemcpyHtoDAsync(program::device_memory(kMiB), program::pinned_memory(kMiB), kMiB, stream));
+  say_ready();
+  for (size_t i = 0; !told_to_finish(5); ++i) {
+    CHECK(cuEventSynchronize(done[i % 2]));
+    CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuEventRecord(done[i % 2], stream));
+  }
+  CHECK(cuStreamSynchronize(stream));
+}
+
+SCENARIO(exit_with_work_queued) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr device = program::device_memory(kMiB);
+  void* pinned = program::pinned_memory(kMiB);
+  CHECK(cuMemcpyHtoDAsync(device, pinned, kMiB, stream));
+  CHECK(cuStreamSynchronize(stream));
+  CHECK(program::spin(stream, 500'000));
+  CHECK(cuMemcpyDtoHAsync(pinned, device, kMiB, stream));
+}
