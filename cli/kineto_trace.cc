@@ -30,6 +30,9 @@ bool key_is(const char* key, const char (&name)[N]) {
   return std::memcmp(key, name, N - 1) == 0 && key[N - 1] == '"';
 }
 
+// The first character tells. Asking for a value's type would refuse the inf and NaN that traces hold.
+char opening_of(lazy::value& value) { return *value.raw_json_token().data(); }
+
 // Ids come as 7, "7" and "stream 7".
 uint32_t id_in(std::string_view token) {
   token.remove_prefix(std::min(token.find_first_of("0123456789"), token.size()));
@@ -97,10 +100,10 @@ class TraceParser {
     for (lazy::field member : members) {
       const char* key = member.key().raw();
       lazy::value& value = member.value();
-      const lazy::json_type type = value.type();
-      if (type == lazy::json_type::object && key_is(key, "args")) {
+      const char opening = opening_of(value);
+      if (opening == '{' && key_is(key, "args")) {
         read_arguments(value.get_object(), event, depth + 1);
-      } else if (type == lazy::json_type::object || type == lazy::json_type::array) {
+      } else if (opening == '{' || opening == '[') {
         pass_over(value, depth + 1);
       } else if (key_is(key, "ph")) {
         event.phase = value.raw_json_token();
@@ -140,12 +143,12 @@ class TraceParser {
 
   // simdjson would skip a value by itself, but at any depth and without matching its brackets.
   static void pass_over(lazy::value value, int depth) {
-    const lazy::json_type type = value.type();
-    if (type != lazy::json_type::object && type != lazy::json_type::array) return;
+    const char opening = opening_of(value);
+    if (opening != '{' && opening != '[') return;
     if (depth > kMaxTraceDepth) {
       throw Error("nests deeper than the limit of " + std::to_string(kMaxTraceDepth) + " levels");
     }
-    if (type == lazy::json_type::object) {
+    if (opening == '{') {
       for (lazy::field member : value.get_object()) pass_over(member.value(), depth + 1);
     } else {
       for (lazy::value item : value.get_array()) pass_over(item, depth + 1);

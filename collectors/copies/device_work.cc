@@ -1,5 +1,6 @@
 #include "collectors/copies/device_work.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace cutap::copies {
@@ -45,23 +46,31 @@ DeviceWork::DeviceWork(record::Recorder& recorder, Options options)
 
 void DeviceWork::add(std::span<const Work> batch) {
   uint64_t untimed = 0, unreadable = 0;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const Work& work : batch) {
-      if (!has_good_times(work)) {
-        ++untimed;
-      } else if (work.device >= kMaxDevices && work.kind != Work::Kind::replay) {
-        ++unreadable;
-      } else {
-        add_one(work);
+  std::array<record::Event, 32> events;
+  while (!batch.empty()) {
+    const std::span<const Work> part = batch.first(std::min(batch.size(), events.size()));
+    batch = batch.subspan(part.size());
+    size_t count = 0;
+    {
+      const std::lock_guard lock(mutex_);
+      for (const Work& work : part) {
+        if (!has_good_times(work)) {
+          ++untimed;
+        } else if (work.device >= kMaxDevices && work.kind != Work::Kind::replay) {
+          ++unreadable;
+        } else {
+          events[count++] = add_one(work);
+        }
       }
     }
+    // Without the lock: an event can reach an NVTX tool.
+    for (const record::Event& event : std::span(events).first(count)) recorder_.emit(event);
   }
   lose(RecordLoss::bad_timestamp, untimed);
   lose(RecordLoss::unreadable, unreadable);
 }
 
-void DeviceWork::add_one(const Work& work) {
+record::Event DeviceWork::add_one(const Work& work) {
   // A replay that starts with a host node has no device.
   const uint32_t ordinal = work.device < kMaxDevices ? work.device : kMaxDevices - 1;
   Device& device = device_of(ordinal);
@@ -96,7 +105,7 @@ void DeviceWork::add_one(const Work& work) {
   if (options_.with_kernels && work.graph != 0 && work.kind != Work::Kind::replay) {
     replays_.add_node(event.id, work, replay_durations(device));
   }
-  recorder_.emit(event);
+  return event;
 }
 
 void DeviceWork::lose(RecordLoss reason, uint64_t records) {

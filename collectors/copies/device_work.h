@@ -50,7 +50,7 @@ class DeviceWork {
     bool has_replays = false;
   };
 
-  void add_one(const Work& work);
+  record::Event add_one(const Work& work);
   Device& device_of(uint32_t ordinal);
   record::Histogram replay_durations(Device& device);
   uint32_t graph_number(uint32_t cupti_id) const;

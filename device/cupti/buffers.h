@@ -14,10 +14,15 @@ namespace cutap::device::cupti {
 /// callback, which may free it.
 class Buffers {
  public:
-  /// `budget` bounds the bytes lent at one time.
-  Buffers(std::size_t buffer_bytes, std::size_t budget) : buffer_bytes_(buffer_bytes), budget_(budget) {}
+  struct Sizes {
+    std::size_t smallest, largest;
+    std::size_t budget;  ///< Of all buffers that are lent at one time.
+  };
 
-  /// Empty when the budget or the memory is used up.
+  explicit Buffers(Sizes sizes) : sizes_(sizes), next_bytes_(sizes.smallest) {}
+
+  /// Empty when the budget or the memory is used up. While a device is never idle, CUPTI returns a buffer only
+  /// once it is full, so their size follows the pace at which they are asked for.
   std::span<std::uint8_t> lend(std::uint64_t now_ns) noexcept;
   /// False for a buffer that we did not lend. Otherwise it is the caller's to free.
   bool take_back(const std::uint8_t* buffer) noexcept;
@@ -27,12 +32,15 @@ class Buffers {
  private:
   struct Loan {
     const std::uint8_t* buffer;
+    std::size_t bytes;
     std::uint64_t since_ns;
   };
 
-  const std::size_t buffer_bytes_;
-  const std::size_t budget_;
+  const Sizes sizes_;
   std::mutex mutex_;
+  std::size_t next_bytes_;
+  std::size_t lent_bytes_ = 0;
+  std::uint64_t last_loan_ns_ = 0;
   std::vector<Loan> loans_;  // Oldest first.
 };
 

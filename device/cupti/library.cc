@@ -77,10 +77,14 @@ std::vector<std::string> usable_sonames() {
 }
 
 // NVIDIA's CUPTI reaches the driver through private tables, and can crash under a libcuda that has none.
+// This asks for the one that cudart asks for, so that a real driver logs no error, and never reads it.
 bool driver_serves_nvidias_cupti() {
+  static constexpr char kRuntimeTable[] = "\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9";
+  CUuuid id{};
+  std::copy_n(kRuntimeTable, sizeof id.bytes, id.bytes);
   const void* table = nullptr;
-  const CUuuid no_such_table{};
-  return CUTAP_DRIVER(cuGetExportTable)(&table, &no_such_table) != CUDA_ERROR_NOT_SUPPORTED;
+  const auto get_table = CUTAP_DRIVER(cuGetExportTable);
+  return get_table.exists() && get_table(&table, &id) != CUDA_ERROR_NOT_SUPPORTED;
 }
 
 std::string loaded_path_of(std::string_view file_prefix) {

@@ -26,6 +26,8 @@ namespace {
 constexpr std::uint64_t kMillisecond = 1'000'000;
 // Room for the error in CUPTI's mapping of device time to the host's clock.
 constexpr std::uint64_t kHorizonMargin = 100 * kMillisecond;
+// How far records may be out of order while they keep arriving.
+constexpr std::uint64_t kDisorder = 1000 * kMillisecond;
 // A buffer that is out for longer than this no longer holds back the horizon.
 constexpr std::uint64_t kLongestLoan = 10'000 * kMillisecond;
 // An earlier CUPTI can crash when it is refused a buffer.
@@ -94,6 +96,7 @@ class Session {
   Buffers buffers_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::uint64_t clock_offset_ = 0;  // From CUPTI's clock to CLOCK_REALTIME, modulo 2^64.
+  std::atomic<std::uint64_t> latest_start_ns_ = 0;  // Of the last batch, if one came since the last flush.
   std::atomic<bool> leaving_ = false;
 };
 
@@ -132,6 +135,7 @@ void close_session(bool handing_over) {
   {
     const UnderWay under_way;
     if (holding.exchange(false)) {
+      const RelaxedCapture relaxed;  // This is a thread of the application's.
       only_session.load()->leave();
       if (handing_over) only_session.load()->listener().on_handed_over();
     }
@@ -139,8 +143,13 @@ void close_session(bool handing_over) {
   wait_for_our_calls();  // Another thread may be the one that leaves.
 }
 
-// A buffer is delivered only once all of its work has ended, so small ones keep a busy process's figures
-// fresh.
+Buffers::Sizes buffer_sizes(Detail detail, std::uint32_t version) {
+  Buffers::Sizes sizes = detail == Detail::kernels ? Buffers::Sizes{256 << 10, 256 << 10, 64 << 20}
+                                                   : Buffers::Sizes{4 << 10, 128 << 10, 8 << 20};
+  if (version < kFirstVersionThatTakesRefusal) sizes.budget = std::numeric_limits<std::size_t>::max();
+  return sizes;
+}
+
 Session::Session(const Library& library, Detail detail, Listener& listener)
     : version_(library.version),
       detail_(detail),
@@ -148,9 +157,7 @@ Session::Session(const Library& library, Detail detail, Listener& listener)
              detail == Detail::kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
                                        : CUPTI_ACTIVITY_KIND_GRAPH_TRACE},
       listener_(listener),
-      buffers_(detail == Detail::kernels ? 256 << 10 : 32 << 10,
-               version_ >= kFirstVersionThatTakesRefusal ? (detail == Detail::kernels ? 64 << 20 : 8 << 20)
-                                                         : std::numeric_limits<std::size_t>::max()) {
+      buffers_(buffer_sizes(detail, version_)) {
 #define CUTAP_LOOK_UP(name) name = reinterpret_cast<decltype(name)>(find_symbol(library.handle, #name));
   CUTAP_CUPTI_FUNCTIONS(CUTAP_LOOK_UP)
 #undef CUTAP_LOOK_UP
@@ -203,7 +210,11 @@ void Session::flush() {
   if (cuptiActivityFlushAll(0) != CUPTI_SUCCESS) return;
   count_dropped();
   const std::uint64_t oldest = buffers_.oldest_loan_ns().value_or(now);
-  listener_.on_flushed(std::clamp(oldest, now - kLongestLoan, now) - kHorizonMargin);
+  std::uint64_t horizon = std::clamp(oldest, now - kLongestLoan, now) - kHorizonMargin;
+  if (const std::uint64_t latest = latest_start_ns_.exchange(0); latest > kDisorder) {
+    horizon = std::min(horizon, latest - kDisorder);
+  }
+  listener_.on_flushed(horizon);
 }
 
 void Session::leave() {
@@ -265,12 +276,15 @@ void Session::deliver(std::span<std::uint8_t> buffer) {
   Decoder decoder(cuptiActivityGetNextRecord, version_, buffer);
   std::array<Work, 128> room;
   for (std::span<Work> batch = decoder.read(room); !batch.empty(); batch = decoder.read(room)) {
+    std::uint64_t latest = 0;
     for (Work& work : batch) {
       work.own = work.kind == Work::Kind::copy && own_ids.contains(work.correlation);
       if (work.start_ns == 0 || work.end_ns == 0) continue;
       work.start_ns += clock_offset_;
       work.end_ns += clock_offset_;
+      latest = std::max(latest, work.start_ns);
     }
+    if (latest != 0) latest_start_ns_ = latest;
     listener_.on_work(batch);
   }
   if (decoder.unreadable() != 0) listener_.on_lost(0, decoder.unreadable());
@@ -309,6 +323,7 @@ void flush() {
 void stop() { close_session(false); }
 
 void make_way() {
+  if (OwnCalls::active()) return;  // CUPTI has called one of its own entry points, on our behalf.
   other_tool_arrived = true;
   close_session(true);
 }

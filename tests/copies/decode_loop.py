@@ -4,6 +4,9 @@ Several of these take turns, so that a drifting clock or a noisy neighbour touch
 
     eager SECONDS | graphed SECONDS   answers [mean, median] seconds per step
     attach FEATURE...                 turns on parts of CUPTI, or torch.profiler, and captures the graph anew
+    quit
+
+Each answer is a line of "=" and JSON, since a profiler may print too.
 """
 
 import ctypes
@@ -93,9 +96,16 @@ class BareCupti:
             self.callbacks(1)
         elif feature == "disable":
             self.callbacks(0)
+            start = time.perf_counter()
             for kind in self.kinds:
                 self.call("cuptiActivityDisable", kind)
+            print(f"disabling took {1e6 * (time.perf_counter() - start):.0f} us", file=sys.stderr)
             self.call("cuptiActivityFlushAll", 1)
+        elif feature == "enable":
+            start = time.perf_counter()
+            for kind in self.kinds:
+                self.call("cuptiActivityEnable", kind)
+            print(f"enabling again took {1e6 * (time.perf_counter() - start):.0f} us", file=sys.stderr)
         elif feature == "unsubscribe":
             self.call("cuptiUnsubscribe", self.subscriber)
         elif feature == "finalize":
@@ -110,7 +120,7 @@ def attach(decoder, features):
         tool.start()
     else:
         tool = BareCupti() if features else None
-    endings = [feature for feature in features if feature in ("disable", "unsubscribe", "finalize")]
+    endings = [feature for feature in features if feature in ("disable", "enable", "unsubscribe", "finalize")]
     for feature in features:
         if isinstance(tool, BareCupti) and feature not in endings:
             tool.apply(feature)
@@ -138,14 +148,16 @@ def main():
     decoder = Decoder()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     tools = []
-    print("null", flush=True)
+    print("=null", flush=True)
     for line in sys.stdin:
         command, *arguments = line.split()
+        if command == "quit":
+            break
         if command == "attach":
             tools.append(attach(decoder, arguments))
-            print("null", flush=True)
+            print("=null", flush=True)
         else:
-            print(json.dumps(burst(getattr(decoder, command), float(arguments[0]))), flush=True)
+            print("=" + json.dumps(burst(getattr(decoder, command), float(arguments[0]))), flush=True)
     os._exit(0)  # Skips torch.profiler's processing, and the Python callback that CUPTI might still call.
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from copies.tools import NSYS
 from harness.runs import AGENT, ON_GPU, SIMULATOR, program
 
 PROFILER = program("copies_profiler")
@@ -81,6 +82,59 @@ def test_a_profiler_that_comes_later_sees_all_of_its_work(runs, profile, first_c
     assert metrics.total("cutap_graph_launches_total") == 4
 
 
+@pytest.mark.gpu_check
+@pytest.mark.native
+@pytest.mark.parametrize("scenario", ["while_busy", "during_capture"])
+def test_a_hand_over_at_a_bad_moment_neither_hangs_nor_harms(runs, profile, scenario):
+    """kineto#1347 hung by calling CUPTI under a lock that a callback takes."""
+    seen, _ = profile(scenario)
+    metrics = runs.metrics()
+
+    assert seen == ONE_ROUND
+    assert metrics.state("cutap_cupti_state") == "handed_over"
+    assert timed_copies(metrics) >= (600 if scenario == "while_busy" else 2)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("winner", ["loaded", "setting", "wheel", "system"])
+def test_the_applications_cupti_keeps_its_soname(runs, tmp_path, winner):
+    """In pytorch#157381 an older libcupti was loaded first, and so stood in for PyTorch's."""
+    ranking = ["loaded", "setting", "wheel", "system"]
+    folders = {name: tmp_path / name for name in ranking[ranking.index(winner) :]}
+    if "wheel" in folders:
+        folders["wheel"] = tmp_path / "lib/python3.12/site-packages/nvidia/cu13/lib"
+    libraries = {}
+    for name, folder in folders.items():
+        folder.mkdir(parents=True)
+        libraries[name] = shutil.copy(SIMULATOR / "libcupti.so.13", folder)
+    (tmp_path / "bin").mkdir()
+    env = {
+        "LD_LIBRARY_PATH": f"{folders['system']}:{runs.environment()['LD_LIBRARY_PATH']}",
+        "CUTAP_CUPTI_LIBRARY": libraries.get("setting"),
+        # A driver that knows of export tables is taken for NVIDIA's, and gets the full search.
+        "CUSIM_FAIL": "cuGetExportTable:1+:1",
+    }
+    interpreter = shutil.copy(PROFILER, tmp_path / "bin")
+    done = runs.run(interpreter, "which_library", libraries.get("loaded", ""), env=env)
+
+    assert Path(json.loads(done.stdout)["library"]).samefile(libraries[winner])
+    assert timed_copies(runs.metrics()) == 2
+
+
+@pytest.mark.gpu_only
+def test_nsight_systems_keeps_cupti(runs, tmp_path):
+    if not NSYS:
+        pytest.skip("needs Nsight Systems")
+    options = ["-t", "cuda", "-s", "none", "--cpuctxsw=none", "-o", tmp_path / "nsys"]
+    command = [NSYS, "profile", *options, "-e", f"LD_PRELOAD={AGENT}", program("copies_program"), "timed"]
+    done = runs.run(*command, preload=False, check=False, timeout=40)
+    metrics = runs.metrics()
+
+    assert '"replay count"' in done.stdout
+    assert metrics.state("cutap_cupti_state") == "held"
+    assert metrics.total("cutap_graph_launches_total") == 4
+
+
 @pytest.mark.gpu_only
 def test_a_profiler_with_its_own_copy_of_cupti(runs, profile, cupti_folder, tmp_path):
     second = shutil.copy(cupti_folder / "libcupti.so.13", tmp_path)
@@ -94,6 +148,7 @@ def test_a_profiler_with_its_own_copy_of_cupti(runs, profile, cupti_folder, tmp_
 @pytest.mark.native
 @pytest.mark.parametrize(("scenario", "copies"), [("bystander", 2), ("in_forked_child", 4)])
 def test_we_keep_cupti_when_nobody_here_takes_it(runs, profile, scenario, copies):
+    """hpctoolkit#195 hung in a forked child's flush, at which the simulator aborts."""
     profile(scenario)
     metrics = runs.metrics()
 

@@ -1,83 +1,126 @@
 """What each level, and each part of CUPTI, costs a launch-bound decode loop."""
 
+import contextlib
 import json
+import os
+import select
 import statistics
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from copies.tools import NSYS
+
 LOOP = Path(__file__).with_name("decode_loop.py")
-BURST_SECONDS = 0.012
+BURST_SECONDS = 0.010
 MODES = ("eager", "graphed")
 LEVEL_COPIES = "memcpy graph_trace callbacks"
-# The agent's level, and what else attaches half-way through.
+# What a process starts under, and what attaches half-way through.
 SETUPS = [
-    *[(None, "")] * 3,
-    ("off", ""),
-    ("copies", ""),
-    ("copies", ""),
+    *[("alone", ""), ("off", ""), ("copies", "")] * 3,
     ("kernels", ""),
-    (None, "torch.profiler"),
-    (None, "subscribe"),
-    (None, "callbacks"),
-    (None, "memcpy"),
-    (None, "graph_trace"),
-    (None, "memcpy graph_trace"),
-    (None, LEVEL_COPIES),
-    (None, f"{LEVEL_COPIES} disable"),
-    (None, f"{LEVEL_COPIES} disable unsubscribe finalize"),
+    *[("nsys", "")] * bool(NSYS),
+    ("alone", "torch.profiler"),
+    ("alone", "subscribe"),
+    ("alone", "callbacks"),
+    ("alone", "memcpy"),
+    ("alone", "graph_trace"),
+    ("alone", LEVEL_COPIES),
+    ("alone", f"{LEVEL_COPIES} disable enable disable"),
+    ("alone", f"{LEVEL_COPIES} disable unsubscribe finalize"),
 ]
 
 
-def answer(worker):
-    line = worker.stdout.readline()
-    assert line, "a worker ended"
-    return json.loads(line)
+class Worker:
+    """One decode loop. If it dies or stalls it is left out, and the others go on."""
+
+    def __init__(self, runs, under, features):
+        self.under, self.features = under, features
+        command = [sys.executable, LOOP]
+        if under == "nsys":
+            options = ["-t", "cuda", "-s", "none", "--cpuctxsw=none", "-o", runs.folder.parent / "nsys"]
+            command = [NSYS, "profile", *options, *command]
+        level = None if under in ("alone", "nsys") else under
+        env = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "CUTAP_CUPTI": level}
+        self.process = runs.start(*command, preload=level is not None, env=env, text=False, bufsize=0)
+        self.alive = True
+
+    def send(self, command):
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(f"{command}\n".encode())
+
+    def answer(self, deadline):
+        text = b""
+        while self.alive and not (b"=" in text and text.endswith(b"\n")):
+            ready, _, _ = select.select([self.process.stdout], [], [], max(deadline - time.monotonic(), 0))
+            piece = os.read(self.process.stdout.fileno(), 4096) if ready else b""
+            text += piece
+            self.alive = bool(piece)
+            if not self.alive:
+                print(f"{self.under} {self.features}: no answer, only {text}")
+        with contextlib.suppress(ValueError):
+            return json.loads(text.rpartition(b"=")[2])
+        return None
 
 
-def send(worker, command):
-    worker.stdin.write(command + "\n")
-    worker.stdin.flush()
+def await_all(workers, seconds):
+    deadline = time.monotonic() + seconds
+    for worker in workers:
+        worker.answer(deadline)
 
 
 def step_times(workers, rounds):
-    """For each mode and worker, the median over bursts of the mean step, in seconds."""
-    bursts = {mode: [[] for _ in workers] for mode in MODES}
+    """For each worker and mode, the median over bursts of the mean step, in seconds."""
+    bursts = {(worker, mode): [] for worker in workers for mode in MODES}
     for _ in range(rounds):
-        for index, worker in enumerate(workers):
-            for mode in MODES:
-                send(worker, f"{mode} {BURST_SECONDS}")
-                bursts[mode][index].append(answer(worker)[0])
-    return {mode: [statistics.median(times) for times in bursts[mode]] for mode in MODES}
+        for worker, mode in bursts:
+            if worker.alive:
+                worker.send(f"{mode} {BURST_SECONDS}")
+                bursts[worker, mode].append(worker.answer(time.monotonic() + 3))
+    return {
+        key: statistics.median(burst[0] for burst in times)
+        for key, times in bursts.items()
+        if times and None not in times
+    }
 
 
 @pytest.mark.gpu_bench
 def test_slowdown_of_a_decode_loop(runs, measure):
-    fixed = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
-    workers = [
-        runs.start(sys.executable, LOOP, preload=level is not None, env={**fixed, "CUTAP_CUPTI": level})
-        for level, _ in SETUPS
-    ]
+    workers = [Worker(runs, *setup) for setup in SETUPS]
+    await_all(workers, 45)
+    before = step_times(workers, 12)
     for worker in workers:
-        answer(worker)
-    before = step_times(workers, 15)
-    for worker, (_, features) in zip(workers, SETUPS, strict=True):
-        send(worker, f"attach {features}")
+        worker.send(f"attach {worker.features}")
+    await_all(workers, 15)
+    after = step_times(workers, 24)
     for worker in workers:
-        answer(worker)
-    after = step_times(workers, 25)
+        worker.send("quit")
 
     for mode in MODES:
-        alone = statistics.median(after[mode][:3])
-        drift = alone / statistics.median(before[mode][:3])
-        measure(f"{mode} step alone", 1e6 * alone, "us")
-        for (level, features), first, second in zip(SETUPS, before[mode], after[mode], strict=True):
-            print(f"{mode:8} {level or '-':8} {features:60} {1e6 * first:8.1f} us, then {1e6 * second:8.1f} us")
+        groups = {}
+        for worker in workers:
+            if (worker, mode) in after and (worker, mode) in before:
+                first, second = before[worker, mode], after[worker, mode]
+                print(f"{mode:8}{worker.under:8}{worker.features:60}{1e6 * first:8.1f} us, then {1e6 * second:8.1f} us")
+                groups.setdefault((worker.under, worker.features), []).append((first, second))
+        alone = [second for _, second in groups["alone", ""]]
+        drift = statistics.median(second / first for first, second in groups.pop(("alone", "")))
+        measure(f"{mode} step alone", 1e6 * min(alone), "us")
+        measure(f"{mode} spread among processes alone", 100 * (max(alone) / min(alone) - 1), "%")
+        for (under, features), times in groups.items():
             # What attaches late is compared with its own process, which takes out luck in memory layout.
-            slowdown = second / (first * drift if features else alone) - 1
-            name = f"level {level}" if level else f"CUPTI alone, {features}" if features else "no agent (noise)"
-            name = name.replace("CUPTI alone, torch", "torch")
-            measure(f"{mode} slowdown, {name}", 100 * slowdown, "%", "1" if level == "copies" else "")
+            base = times[0][0] * drift if features else min(alone)
+            name = {"alone": f"CUPTI alone: {features}", "nsys": "nsys"}.get(under, f"level {under}")
+            name = features if features == "torch.profiler" else name
+            slowdown = min(second for _, second in times) / base - 1
+            measure(f"{mode} slowdown, {name}", 100 * slowdown, "%", "1" if under == "copies" else "")
+    for worker in workers:
+        if worker.under == "nsys":
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(8)
     states = {labels["state"] for labels, value in runs.metrics().series("cutap_cupti_state") if value == 1}
     assert states == {"off", "active"}
+    assert all(worker.alive for worker in workers if worker.under in ("off", "copies", "kernels"))

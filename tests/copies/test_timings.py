@@ -5,35 +5,12 @@ import time
 
 import pytest
 
-from harness.runs import ON_GPU, program
+from copies.tools import COPIES, by_kind, expected_sizes, findings, run, sizes
+from harness.runs import ON_GPU
 
 pytestmark = [pytest.mark.gpu_check, pytest.mark.native]
 
-COPIES = program("copies_program")
 MIB = 1 << 20
-
-
-def run(runs, scenario, level="copies"):
-    done = runs.run(COPIES, scenario, env={"CUTAP_CUPTI": level})
-    assert done.stderr == ""
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def by_kind(rows):
-    return {f"{row['direction']} {row['memory']}": row for row in rows}
-
-
-def sizes(rows):
-    """In the form of the program's counts."""
-    return {f"{kind} {key}": row[key] for kind, row in by_kind(rows).items() for key in ("count", "bytes")}
-
-
-def expected_sizes(counts):
-    return {key: value for key, value in counts.items() if key.count(" ") == 2 and not key.endswith("_ns")}
-
-
-def findings(report, kind):
-    return [finding for finding in report["findings"] if finding["kind"] == kind]
 
 
 @pytest.mark.parametrize("level", ["copies", "kernels"])

@@ -5,10 +5,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <mutex>
 #include <string>
+#include <thread>
 
 #include "tests/programs/support/program.h"
 
@@ -20,6 +23,7 @@ constexpr size_t kBufferBytes = 1 << 20;
 void* libcupti = nullptr;
 bool as_if_linked = false;
 std::string raw_file;
+std::mutex profiler_mutex;
 
 // A linked program gets the first definition in the process, as RTLD_DEFAULT does.
 void* look_up(const char* name) {
@@ -47,6 +51,7 @@ void count_record(const std::string& name, const CUpti_Activity* activity) {
 }
 
 void read_buffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid) {
+  const std::lock_guard lock(profiler_mutex);
   if (!raw_file.empty()) {
     FILE* file = std::fopen(raw_file.c_str(), "ab");
     REQUIRE(file != nullptr && std::fwrite(buffer, 1, valid, file) == valid && std::fclose(file) == 0);
@@ -149,6 +154,60 @@ SCENARIO(after) {
   start_profiler();
   workload.run();
   collect();
+}
+
+// Subscribes under the lock that its own buffer callback takes, while other threads keep ours busy.
+SCENARIO(while_busy) {
+  Workload workload;
+  std::atomic<int> rounds = 0;
+  std::atomic<bool> done = false;
+  std::vector<std::thread> threads(3);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      CHECK(cuCtxSetCurrent(workload.context));
+      CUstream stream = program::make_stream();
+      const CUdeviceptr device = program::device_memory(64);
+      for (; !done; ++rounds) {
+        CHECK(cuMemcpyHtoDAsync(device, workload.pinned, 64, stream));
+        CHECK(cuStreamSynchronize(stream));
+      }
+    });
+  }
+  load_cupti();
+  while (rounds < 600) std::this_thread::yield();
+  {
+    const std::lock_guard lock(profiler_mutex);
+    first_call("subscribe");
+  }
+  done = true;
+  for (std::thread& thread : threads) thread.join();
+  start_profiler();
+  workload.run();
+  collect();
+}
+
+SCENARIO(during_capture) {
+  Workload workload;
+  workload.run();
+  load_cupti();
+  program::instantiate(program::capture(workload.stream, [&] {
+    CHECK(program::noop(workload.stream));
+    first_call("subscribe");
+    CHECK(program::noop(workload.stream));
+  }));
+  start_profiler();
+  workload.run();
+  collect();
+}
+
+// which_library [PATH]: loads PATH before CUDA starts, and then says which file has the soname.
+SCENARIO(which_library) {
+  if (*program::argument(0) != '\0') load_cupti(program::argument(0));
+  Workload().run();
+  load_cupti();
+  Dl_info object{};
+  REQUIRE(dladdr(look_up("cuptiGetVersion"), &object) != 0);
+  program::note("library", object.dli_fname);
 }
 
 // Asks for CUPTI's version and for functions that it never calls, as frameworks do at import.

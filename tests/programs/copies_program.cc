@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -191,6 +192,25 @@ SCENARIO(hidden_and_exposed) {
   CHECK(cuCtxSynchronize());
   CHECK(cuMemcpyDtoHAsync(pinned, device, bytes, copies));
   CHECK(cuCtxSynchronize());
+}
+
+// Sends values through a copy, a replay and a copy back, and notes what returns.
+SCENARIO(round_trip) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr device = program::device_memory(16 * sizeof(float));
+  auto* pinned = static_cast<float*>(program::pinned_memory(16 * sizeof(float)));
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] { CHECK(program::add(stream, device, 16, 2)); }));
+  std::vector<float> values(16, 1);
+  for (int i = 0; i < program::integer_argument(0, 1); ++i) {
+    std::copy(values.begin(), values.end(), pinned);
+    CHECK(cuMemcpyHtoDAsync(device, pinned, 16 * sizeof(float), stream));
+    CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuMemcpyDtoHAsync(values.data(), device, 16 * sizeof(float), stream));
+    CHECK(cuStreamSynchronize(stream));
+  }
+  program::count("value", static_cast<int64_t>(values.back()));
+  program::count("error", cuMemcpyHtoDAsync(0, pinned, 4, stream));
 }
 
 SCENARIO(bad_habits) {
