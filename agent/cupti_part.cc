@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/hooks/graphs_part.h"
 #include "collectors/graphs/stack.h"
 #include "device/cuda/driver.h"
 
@@ -94,7 +95,7 @@ CuptiState CopiesPart::go_without(CuptiState state, const std::string& cause, co
 }
 
 void CopiesPart::on_instantiated(CUgraphExec exec) {
-  if (const uint32_t id = cupti::graph_id(exec)) work_->number_graph(id, 0);
+  if (const uint32_t id = cupti::graph_id(exec)) work_->number_graph(id, graph_number(agent_, exec));
 }
 
 void CopiesPart::tick() {

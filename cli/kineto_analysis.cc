@@ -68,7 +68,8 @@ BlockingCall blocking_call(TraceCall::Kind kind) {
 std::vector<PageableCall> record_calls(const KinetoTrace& trace, record::Recorder& recorder) {
   std::unordered_multimap<uint32_t, const Work*> copies_by_call;
   for (const Work& work : trace.work) {
-    if (work.kind == Work::Kind::copy && work.correlation != 0) copies_by_call.emplace(work.correlation, &work);
+    if (work.kind == Work::Kind::copy && work.correlation != 0)
+      copies_by_call.emplace(work.correlation, &work);
   }
   copies::HostCalls calls(recorder);
   calls.set_observed(elapsed_ns(trace));
@@ -79,9 +80,12 @@ std::vector<PageableCall> record_calls(const KinetoTrace& trace, record::Recorde
     const bool asynchronous = call.kind == TraceCall::Kind::async_copy;
     const bool copies = asynchronous || call.kind == TraceCall::Kind::copy;
     const auto [first, last] = copies_by_call.equal_range(copies ? call.correlation : 0);
-    const auto request = [](const Work* copy) { return copies::Request{copy->route, copy->host, copy->bytes}; };
+    const auto request = [](const Work* copy) {
+      return copies::Request{copy->route, copy->host, copy->bytes};
+    };
     if (first != last && std::next(first) == last) {
-      if (calls.on_copy(request(first->second), asynchronous, host_ns)) pageable.push_back({&call, first->second->bytes});
+      if (calls.on_copy(request(first->second), asynchronous, host_ns))
+        pageable.push_back({&call, first->second->bytes});
     } else {
       for (auto copy = first; copy != last; ++copy) calls.on_request(request(copy->second));
       calls.on_blocked(blocking_call(call.kind), host_ns);
@@ -92,18 +96,21 @@ std::vector<PageableCall> record_calls(const KinetoTrace& trace, record::Recorde
 }
 
 // A call's site is the operators, annotations and Python functions around it.
-void record_sites(std::vector<KinetoTrace::Scope>& scopes, std::vector<PageableCall> calls, record::Recorder& recorder) {
+void record_sites(std::vector<KinetoTrace::Scope>& scopes, std::vector<PageableCall> calls,
+                  record::Recorder& recorder) {
   if (calls.empty()) return;
   std::sort(scopes.begin(), scopes.end(), [](const auto& a, const auto& b) {
     return std::tie(a.thread, a.start_ns, b.end_ns) < std::tie(b.thread, b.start_ns, a.end_ns);
   });
   const auto place = [](const auto& interval) { return std::pair(interval.thread, interval.start_ns); };
-  std::sort(calls.begin(), calls.end(), [&](const auto& a, const auto& b) { return place(*a.call) < place(*b.call); });
+  std::sort(calls.begin(), calls.end(),
+            [&](const auto& a, const auto& b) { return place(*a.call) < place(*b.call); });
 
   std::map<std::vector<std::string_view>, CopySiteRow> sites;
   std::vector<const KinetoTrace::Scope*> open;
   const auto close_until = [&](const auto& next) {
-    while (!open.empty() && (open.back()->thread != next.thread || open.back()->end_ns <= next.start_ns)) open.pop_back();
+    while (!open.empty() && (open.back()->thread != next.thread || open.back()->end_ns <= next.start_ns))
+      open.pop_back();
   };
   auto scope = scopes.begin();
   for (const auto& [call, bytes] : calls) {
@@ -113,7 +120,8 @@ void record_sites(std::vector<KinetoTrace::Scope>& scopes, std::vector<PageableC
     }
     close_until(*call);
     std::vector<std::string_view> frames;
-    for (auto frame = open.rbegin(); frame != open.rend() && frames.size() < std::size(CopySiteRow{}.frames); ++frame) {
+    for (auto frame = open.rbegin(); frame != open.rend() && frames.size() < std::size(CopySiteRow{}.frames);
+         ++frame) {
       if (!(*frame)->name.starts_with("ProfilerStep#")) frames.push_back((*frame)->name);
       if (frame - open.rbegin() > 256) break;
     }
@@ -140,8 +148,10 @@ void record_sites(std::vector<KinetoTrace::Scope>& scopes, std::vector<PageableC
 
 void record_trace(KinetoTrace trace, record::Recorder& recorder) {
   // In this order no record is ever late, however long the trace.
-  std::sort(trace.work.begin(), trace.work.end(), [](const Work& a, const Work& b) { return a.start_ns < b.start_ns; });
-  const auto work = std::make_unique<copies::DeviceWork>(recorder, copies::DeviceWork::Options{.with_kernels = true});
+  std::sort(trace.work.begin(), trace.work.end(),
+            [](const Work& a, const Work& b) { return a.start_ns < b.start_ns; });
+  const auto work =
+      std::make_unique<copies::DeviceWork>(recorder, copies::DeviceWork::Options{.with_kernels = true});
   work->add(trace.work);
   work->lose(RecordLoss::unreadable, trace.unreadable);
   work->settle(std::numeric_limits<uint64_t>::max());

@@ -38,7 +38,8 @@ class TraceText {
     check_start();
     while (more) {
       if (size_ > kMaxTraceBytes) throw trace_too_large();
-      more = read_up_to(std::min(std::max(2 * size_, static_cast<size_t>(status.st_size) + 1), kMaxTraceBytes + 1));
+      more = read_up_to(
+          std::min(std::max(2 * size_, static_cast<size_t>(status.st_size) + 1), kMaxTraceBytes + 1));
     }
     std::memset(bytes_.get() + size_, 0, kTracePadding);
   }
@@ -73,7 +74,8 @@ class TraceText {
     if (first == text.npos) {
       if (size_ < kFirstReadBytes) throw Error("is empty");
     } else if (text[first] != '{' && text[first] != '[') {
-      throw Error("is no profiler trace: it must be the UTF-8 .json or .json.gz that export_chrome_trace() writes");
+      throw Error(
+          "is no profiler trace: it must be the UTF-8 .json or .json.gz that export_chrome_trace() writes");
     }
   }
 

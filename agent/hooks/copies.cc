@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/cupti_part.h"
+#include "agent/hooks/graphs_part.h"
 #include "device/cuda/driver.h"
 #include "device/cupti/correlation.h"
 
@@ -90,12 +91,6 @@ struct EachCopy {
   Take take;
 };
 
-bool is_being_captured(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return stream != CU_STREAM_LEGACY && CUTAP_DRIVER(cuStreamIsCapturing)(stream, &status) == CUDA_SUCCESS &&
-         status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 record::Event host_event(Call& call, record::EventKind kind, int64_t start_ns) {
   const int64_t duration_ns = std::max<int64_t>(record::now_ns() - start_ns, 0);
   return {.start_ns = start_ns,
@@ -121,7 +116,7 @@ CopyCall::CopyCall(Call& call, const Shape& shape, Stream stream)
 void CopyCall::after(CUresult result) {
   record::Event event = host_event(call_, record::EventKind::copy_call, start_ns_);
   event.correlation = device::cupti::take_correlation();
-  if (result != CUDA_SUCCESS || (stream_ && is_being_captured(call_.stream(*stream_)))) return;
+  if (result != CUDA_SUCCESS || (stream_ && is_capturing(call_, call_.stream(*stream_)))) return;
 
   CopiesPart& part = call_.agent().part<CopiesPart>();
   const bool batch = std::holds_alternative<Batch>(shape_) || std::holds_alternative<BoxBatch>(shape_);

@@ -28,7 +28,8 @@ std::span<std::uint8_t> Buffers::lend(std::uint64_t now_ns) noexcept {
 
 bool Buffers::take_back(const std::uint8_t* buffer) noexcept {
   const std::lock_guard lock(mutex_);
-  const auto loan = std::find_if(loans_.begin(), loans_.end(), [&](const Loan& out) { return out.buffer == buffer; });
+  const auto loan =
+      std::find_if(loans_.begin(), loans_.end(), [&](const Loan& out) { return out.buffer == buffer; });
   if (loan == loans_.end()) return false;
   lent_bytes_ -= loan->bytes;
   loans_.erase(loan);

@@ -21,8 +21,8 @@ class Buffers {
 
   explicit Buffers(Sizes sizes) : sizes_(sizes), next_bytes_(sizes.smallest) {}
 
-  /// Empty when the budget or the memory is used up. While a device is never idle, CUPTI returns a buffer only
-  /// once it is full, so their size follows the pace at which they are asked for.
+  /// Empty when the budget or the memory is used up. While a device is never idle, CUPTI returns a buffer
+  /// only once it is full, so their size follows the pace at which they are asked for.
   std::span<std::uint8_t> lend(std::uint64_t now_ns) noexcept;
   /// False for a buffer that we did not lend. Otherwise it is the caller's to free.
   bool take_back(const std::uint8_t* buffer) noexcept;

@@ -95,7 +95,7 @@ class Session {
   Listener& listener_;
   Buffers buffers_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
-  std::uint64_t clock_offset_ = 0;  // From CUPTI's clock to CLOCK_REALTIME, modulo 2^64.
+  std::uint64_t clock_offset_ = 0;                  // From CUPTI's clock to CLOCK_REALTIME, modulo 2^64.
   std::atomic<std::uint64_t> latest_start_ns_ = 0;  // Of the last batch, if one came since the last flush.
   std::atomic<bool> leaving_ = false;
 };

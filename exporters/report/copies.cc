@@ -46,11 +46,13 @@ bool add_timed_copies(Snapshots snapshots, Report& report, Section& section) {
     }
   }
   section.table({"copies", "count", "bytes", "device time", "bandwidth", "exposed"});
-  const auto add = [&](const char* key, const std::map<CopyKind, CopyTotal>& totals, const std::string& suffix) {
+  const auto add = [&](const char* key, const std::map<CopyKind, CopyTotal>& totals,
+                       const std::string& suffix) {
     report.json[key] = Value::array();
     for (const auto& [kind, total] : totals) {
       report.json[key].push_back(copy_json(kind, total));
-      section.row(copy_cells({kind.first + (kind.second == "none" ? "" : " " + kind.second) + suffix}, total));
+      section.row(
+          copy_cells({kind.first + (kind.second == "none" ? "" : " " + kind.second) + suffix}, total));
     }
   };
   add("copies", application, "");
@@ -68,10 +70,11 @@ void add_copy_streams(Snapshots snapshots, Report& report, Section& section) {
   const auto id_json = [](uint32_t id) { return id == CopyStreamRow::kOthers ? Value() : Value(id); };
   const auto id_text = [](uint32_t id) { return id == CopyStreamRow::kOthers ? "*" : std::to_string(id); };
   const bool one_stream = std::all_of(streams.begin(), streams.end(), [&](const auto& stream) {
-    return stream.second.device == streams[0].second.device && stream.second.stream == streams[0].second.stream;
+    return stream.second.device == streams[0].second.device &&
+           stream.second.stream == streams[0].second.stream;
   });
   Value list = Value::array();
-  section.table({"device:stream", "count", "bytes", "device time", "bandwidth", "exposed"});
+  section.table({"by stream", "count", "bytes", "device time", "bandwidth", "exposed"});
   for (const auto& [snapshot, row] : streams) {
     CopyTotal total;
     total.add(row);
@@ -83,9 +86,10 @@ void add_copy_streams(Snapshots snapshots, Report& report, Section& section) {
     list.push_back(std::move(entry));
     if (one_stream || list.items().size() > kMostCopyTableRows) continue;
     const std::string rank = snapshots.size() > 1 ? "rank " + snapshot->process().rank + " " : "";
-    section.row(copy_cells({rank + id_text(row.device) + ":" + id_text(row.stream) + " " +
-                            copy_kind_name(row.direction, row.memory) + (row.origin == CopyOrigin::app ? "" : " (cutap)")},
-                           total));
+    section.row(copy_cells(
+        {rank + "GPU " + id_text(row.device) + " stream " + id_text(row.stream) + " " +
+         copy_kind_name(row.direction, row.memory) + (row.origin == CopyOrigin::app ? "" : " (cutap)")},
+        total));
   }
   report.json["copy_streams"] = std::move(list);
 }
@@ -106,8 +110,8 @@ bool add_copy_requests(Snapshots snapshots, Report& report, Section* section) {
   if (section != nullptr) section->table({"requested", "count", "bytes"});
   report.json["copy_requests"] = Value::array();
   for (const auto& [kind, sums] : requests) {
-    report.json["copy_requests"].push_back(
-        Value::object({{"direction", kind.first}, {"memory", kind.second}, {"count", sums.first}, {"bytes", sums.second}}));
+    report.json["copy_requests"].push_back(Value::object(
+        {{"direction", kind.first}, {"memory", kind.second}, {"count", sums.first}, {"bytes", sums.second}}));
     if (section == nullptr) continue;
     section->row({kind.first + (kind.second == "none" ? "" : " " + kind.second), format_count(sums.first),
                   format_bytes(static_cast<double>(sums.second))});
@@ -121,14 +125,15 @@ void add_host_blocked(Snapshots snapshots, Report& report, Section& section) {
   for (const BlockingCall call : {BlockingCall::copy, BlockingCall::async_copy, BlockingCall::stream_sync,
                                   BlockingCall::event_sync, BlockingCall::device_sync}) {
     double seconds = 0;
-    for (const Snapshot* snapshot : snapshots) seconds += snapshot->total(metric::host_blocked.name, {{"call", name_of(call)}});
+    for (const Snapshot* snapshot : snapshots)
+      seconds += snapshot->total(metric::host_blocked.name, {{"call", name_of(call)}});
     if (whole_number(seconds * 1e9) == 0) continue;
     report.json["host_blocked_ns"][name_of(call)] = whole_number(seconds * 1e9);
     (call == BlockingCall::copy || call == BlockingCall::async_copy ? in_copies : in_waits) += seconds;
   }
   if (in_copies + in_waits == 0) return;
-  section.line("The host spent " + format_seconds(in_copies) + " in copy calls and " + format_seconds(in_waits) +
-               " in synchronisation.");
+  section.line("The host spent " + format_seconds(in_copies) + " in copy calls and " +
+               format_seconds(in_waits) + " in synchronisation.");
 }
 
 void add_replay_times(Snapshots snapshots, Report& report) {
@@ -152,9 +157,9 @@ void add_replay_times(Snapshots snapshots, Report& report) {
     if (list.items().size() > kMostCopyTableRows) continue;
     const std::string rank = snapshots.size() > 1 ? "rank " + snapshot->process().rank + " " : "";
     const char* unnumbered = graphs.size() == 1 ? "all" : "others";
-    section.row({rank + (row.graph != 0 ? "#" + std::to_string(row.graph) : unnumbered), format_count(row.count),
-                 format_seconds(seconds_of(row.duration_ns / row.count)), format_seconds(seconds_of(row.longest_ns)),
-                 format_seconds(seconds_of(row.duration_ns))});
+    section.row({rank + (row.graph != 0 ? "#" + std::to_string(row.graph) : unnumbered),
+                 format_count(row.count), format_seconds(seconds_of(row.duration_ns / row.count)),
+                 format_seconds(seconds_of(row.longest_ns)), format_seconds(seconds_of(row.duration_ns))});
   }
   report.json["replay_times"] = std::move(list);
 }
@@ -174,9 +179,10 @@ bool add_cupti_states(Snapshots snapshots, Report& report, Section& section) {
   report.json["cupti"] = Value::object();
   for (const auto& [state, meaning] : kMeanings) {
     const std::string_view name = name_of(state);
-    const auto processes = static_cast<uint64_t>(std::count_if(snapshots.begin(), snapshots.end(), [&](const Snapshot* snapshot) {
-      return snapshot->total(metric::cupti_state.name, {{"state", name}}) == 1;
-    }));
+    const auto processes = static_cast<uint64_t>(
+        std::count_if(snapshots.begin(), snapshots.end(), [&](const Snapshot* snapshot) {
+          return snapshot->total(metric::cupti_state.name, {{"state", name}}) == 1;
+        }));
     if (processes == 0) continue;
     report.json["cupti"][name] = processes;
     if (meaning == nullptr) continue;
@@ -201,19 +207,23 @@ void CopyTotal::add(const CopyStreamRow& row) {
 std::vector<CopyStreamRow> copy_rows(const Snapshot& snapshot) {
   std::vector<CopyStreamRow> rows = snapshot.rows<CopyStreamRow>();
   std::erase_if(rows, [](const CopyStreamRow& row) {
-    return row.count == 0 || name_of(row.direction).empty() || name_of(row.memory).empty() || name_of(row.origin).empty();
+    return row.count == 0 || name_of(row.direction).empty() || name_of(row.memory).empty() ||
+           name_of(row.origin).empty();
   });
   return rows;
 }
 
-uint64_t whole_number(double value) { return value > 0 && value < 1.8e19 ? static_cast<uint64_t>(std::round(value)) : 0; }
+uint64_t whole_number(double value) {
+  return value > 0 && value < 1.8e19 ? static_cast<uint64_t>(std::round(value)) : 0;
+}
 
 std::string format_bandwidth(uint64_t bytes, uint64_t duration_ns) {
   return duration_ns == 0 ? "-" : format_bytes(static_cast<double>(bytes) / seconds_of(duration_ns)) + "/s";
 }
 
 std::string copy_kind_name(CopyDirection direction, CopyMemory memory) {
-  return std::string(name_of(direction)) + (memory == CopyMemory::none ? "" : " " + std::string(name_of(memory)));
+  return std::string(name_of(direction)) +
+         (memory == CopyMemory::none ? "" : " " + std::string(name_of(memory)));
 }
 
 void add_copies(Snapshots snapshots, Report& report) {

@@ -20,19 +20,22 @@ constexpr double kLeastWaitSeconds = 0.1;
 constexpr size_t kMostCopySites = 3, kMostSiteFrames = 12;
 
 void add_for(const Snapshot& snapshot, Report& report, Finding finding) {
-  finding.last_seen_ns = report.source == Source::records ? static_cast<uint64_t>(snapshot.process().last_seen_ns) : 0;
+  finding.last_seen_ns =
+      report.source == Source::records ? static_cast<uint64_t>(snapshot.process().last_seen_ns) : 0;
   finding.processes = {process_name(snapshot)};
   report.add(std::move(finding));
 }
 
-void describe_copy_sites(const Snapshot& snapshot, std::vector<std::string>& evidence) {
+void describe_copy_sites(const Snapshot& snapshot, const char* noun, std::vector<std::string>& evidence) {
   std::vector<CopySiteRow> sites = snapshot.rows<CopySiteRow>();
   std::erase_if(sites, [](const CopySiteRow& site) { return site.frames[0] == record::StringId::none; });
-  std::stable_sort(sites.begin(), sites.end(), [](const auto& a, const auto& b) { return a.host_ns > b.host_ns; });
+  std::stable_sort(sites.begin(), sites.end(),
+                   [](const auto& a, const auto& b) { return a.host_ns > b.host_ns; });
   sites.resize(std::min(sites.size(), kMostCopySites));
   for (const CopySiteRow& site : sites) {
-    evidence.push_back(fmt::format("{} ({}, {}) came from:", format_count(site.count, "sampled call"),
-                                   format_bytes(static_cast<double>(site.bytes)), format_seconds(seconds_of(site.host_ns))));
+    evidence.push_back(fmt::format("{} ({}, {}) came from:", format_count(site.count, noun),
+                                   format_bytes(static_cast<double>(site.bytes)),
+                                   format_seconds(seconds_of(site.host_ns))));
     size_t shown = 0;
     for (const record::StringId frame : site.frames) {
       const std::string text = snapshot.text(frame);
@@ -48,13 +51,15 @@ void find_pageable_copies(const Snapshot& snapshot, const CopyHabitsRow& habits,
   Finding finding{
       .kind = Kind::pageable_copy,
       .summary = "Asynchronous copies used pageable memory, so the host waited for them",
-      .evidence = {fmt::format("{} of {} in all kept the host for {}", format_count(habits.pageable_count, "copy"),
+      .evidence = {fmt::format("{} of {} in all kept the host for {}",
+                               format_count(habits.pageable_count, "copy"),
                                format_bytes(static_cast<double>(habits.pageable_bytes)),
                                format_seconds(seconds_of(habits.pageable_host_ns)))},
-      .fix = "Copy through pinned memory: cudaMallocHost, or in PyTorch pin_memory=True with non_blocking=True.",
+      .fix =
+          "Copy through pinned memory: cudaMallocHost, or in PyTorch pin_memory=True with non_blocking=True.",
       .cost_seconds = seconds_of(habits.pageable_host_ns),
       .count = habits.pageable_count};
-  describe_copy_sites(snapshot, finding.evidence);
+  describe_copy_sites(snapshot, report.source == Source::kineto ? "call" : "sampled call", finding.evidence);
   add_for(snapshot, report, std::move(finding));
 }
 
@@ -67,7 +72,8 @@ void find_tiny_copies(const Snapshot& snapshot, const CopyHabitsRow& habits, Rep
                                     format_count(habits.tiny_count, "copy"),
                                     format_bytes(static_cast<double>(habits.tiny_bytes)),
                                     format_seconds(seconds_of(habits.tiny_host_ns)))},
-           .fix = "Pack them into one buffer and copy that, use cudaMemcpyBatchAsync, or keep the values on the device.",
+           .fix = "Pack them into one buffer and copy that, use cudaMemcpyBatchAsync, or keep the values on "
+                  "the device.",
            .cost_seconds = seconds_of(habits.tiny_host_ns),
            .count = habits.tiny_count});
 }
@@ -108,19 +114,22 @@ void find_slow_copies(const Snapshot& snapshot, const BestSpeeds& best, Report& 
     const auto& [slow, all_ns] = speeds;
     if (slow.count == 0) continue;
     const CopySpeedRow& mark = best.at({snapshot.process().host, link.second});
-    const uint64_t lost_ns = whole_number(static_cast<double>(slow.duration_ns) - static_cast<double>(slow.bytes) / speed_of(mark));
+    const uint64_t lost_ns = whole_number(static_cast<double>(slow.duration_ns) -
+                                          static_cast<double>(slow.bytes) / speed_of(mark));
     if (lost_ns < kLeastCopyCostNs || lost_ns < all_ns / 10) continue;
-    add_for(snapshot, report,
-            {.kind = Kind::slow_copies,
-             .summary = fmt::format("Pinned {} copies on device {} ran at under half the best bandwidth seen",
-                                    name_of(link.second), link.first),
-             .evidence = {fmt::format("{} of 1 MiB or more ran at {}; the best on this host ran at {}",
-                                      format_count(slow.count, "copy"), format_bandwidth(slow.bytes, slow.duration_ns),
-                                      format_bandwidth(mark.bytes, mark.duration_ns))},
-             .fix = "Pin memory on the GPU's own NUMA node (nvidia-smi topo -m), check its PCIe link's width and "
-                    "generation, and stagger copies that share a link.",
-             .cost_seconds = seconds_of(lost_ns),
-             .count = slow.count});
+    add_for(
+        snapshot, report,
+        {.kind = Kind::slow_copies,
+         .summary = fmt::format("Pinned {} copies on device {} ran at under half the best bandwidth seen",
+                                name_of(link.second), link.first),
+         .evidence = {fmt::format("{} of 1 MiB or more ran at {}; the best on this host ran at {}",
+                                  format_count(slow.count, "copy"),
+                                  format_bandwidth(slow.bytes, slow.duration_ns),
+                                  format_bandwidth(mark.bytes, mark.duration_ns))},
+         .fix = "Pin memory on the GPU's own NUMA node (nvidia-smi topo -m), check its PCIe link's width and "
+                "generation, and stagger copies that share a link.",
+         .cost_seconds = seconds_of(lost_ns),
+         .count = slow.count});
   }
 }
 
@@ -130,32 +139,40 @@ void find_exposed_copies(const Snapshot& snapshot, Report& report) {
     if (row.origin == CopyOrigin::app) totals[{row.direction, row.memory}].add(row);
   }
   for (const auto& [kind, total] : totals) {
-    if (total.exposed_ns < kLeastCopyCostNs || total.exposed_ns < total.duration_with_exposed_ns / 2) continue;
-    const char* fix = "Make these copies on a stream of their own, a step ahead of the kernels that need them.";
-    if (kind.first == CopyDirection::d2d) fix = "Write results in place instead of copying them (clone, contiguous, a graph's inputs).";
-    if (kind.second == CopyMemory::pageable) fix = "Pin this memory, and copy it on a stream of its own while earlier kernels run.";
-    add_for(snapshot, report,
-            {.kind = Kind::exposed_copies,
-             .summary = fmt::format("Compute does not hide the {} copies", copy_kind_name(kind.first, kind.second)),
-             .evidence = {fmt::format("No kernel ran during {} of the {} that {} took",
-                                      format_seconds(seconds_of(total.exposed_ns)),
-                                      format_seconds(seconds_of(total.duration_ns)), format_count(total.count, "copy"))},
-             .fix = fix,
-             .cost_seconds = seconds_of(total.exposed_ns),
-             .count = total.count});
+    if (total.exposed_ns < kLeastCopyCostNs || total.exposed_ns < total.duration_with_exposed_ns / 2)
+      continue;
+    const char* fix =
+        "Make these copies on a stream of their own, a step ahead of the kernels that need them.";
+    if (kind.first == CopyDirection::d2d)
+      fix = "Write results in place instead of copying them (clone, contiguous, a graph's inputs).";
+    if (kind.second == CopyMemory::pageable)
+      fix = "Pin this memory, and copy it on a stream of its own while earlier kernels run.";
+    add_for(
+        snapshot, report,
+        {.kind = Kind::exposed_copies,
+         .summary =
+             fmt::format("Compute does not hide the {} copies", copy_kind_name(kind.first, kind.second)),
+         .evidence = {fmt::format(
+             "No kernel ran during {} of the {} that {} took", format_seconds(seconds_of(total.exposed_ns)),
+             format_seconds(seconds_of(total.duration_ns)), format_count(total.count, "copy"))},
+         .fix = fix,
+         .cost_seconds = seconds_of(total.exposed_ns),
+         .count = total.count});
   }
 }
 
 void find_waiting_host(const Snapshot& snapshot, const CopyHabitsRow& habits, Report& report) {
   const double blocked = snapshot.total(metric::host_blocked.name), observed = seconds_of(habits.observed_ns);
   if (observed == 0 || !(blocked >= kLeastWaitSeconds && blocked >= observed / 2)) return;
-  Finding finding{
-      .kind = Kind::host_waiting,
-      .summary = "The host spends most of its time waiting for the device",
-      .evidence = {fmt::format("Its threads were blocked for {} in {}", format_seconds(blocked), format_seconds(observed))},
-      .fix = "If the GPU idles between steps, queue the next step before reading this one's results (.item(), .cpu(), "
-             "synchronize). If it stays busy, this is harmless.",
-      .cost_seconds = blocked};
+  Finding finding{.kind = Kind::host_waiting,
+                  .summary = "The host spends most of its time waiting for the device",
+                  .evidence = {fmt::format("Its threads were blocked for {} in {}", format_seconds(blocked),
+                                           format_seconds(observed))},
+                  .fix =
+                      "If the GPU idles between steps, queue the next step before reading this one's results "
+                      "(.item(), .cpu(), "
+                      "synchronize). If it stays busy, this is harmless.",
+                  .cost_seconds = blocked};
   for (const record::Sample& sample : snapshot.family(metric::host_blocked.name)->samples) {
     if (sample.labels.size() != 1 || sample.value < blocked / 10) continue;
     finding.evidence.push_back(fmt::format("{}: {}", sample.labels[0], format_seconds(sample.value)));
@@ -175,7 +192,8 @@ void find_lost_timings(const Snapshot& snapshot, Report& report) {
                   .fix = "Read the timed totals as lower bounds. The bytes requested are complete.",
                   .count = 0};
   for (const auto& [reason, meaning] : kLosses) {
-    const uint64_t lost = whole_number(snapshot.total(metric::cupti_records_lost.name, {{"reason", name_of(reason)}}));
+    const uint64_t lost =
+        whole_number(snapshot.total(metric::cupti_records_lost.name, {{"reason", name_of(reason)}}));
     if (lost != 0) finding.evidence.push_back(format_count(lost, "record") + " " + meaning);
     finding.count += lost;
   }

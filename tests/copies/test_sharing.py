@@ -197,7 +197,11 @@ def test_each_call_of_pytorchs_that_claims_cupti_is_exported_without_a_version()
 @pytest.mark.gpu_only
 @pytest.mark.parametrize(
     ("when", "level", "state"),
-    [("before", "copies", "held"), ("after", "copies", "handed_over"), ("in_flight", "kernels", "handed_over")],
+    [
+        ("before", "copies", "held"),
+        ("after", "copies", "handed_over"),
+        ("in_flight", "kernels", "handed_over"),
+    ],
 )
 def test_torch_profiler_gets_complete_events(runs, tmp_path, when, level, state):
     trace = tmp_path / "trace.json"
@@ -216,7 +220,9 @@ def test_torch_profiler_gets_complete_events(runs, tmp_path, when, level, state)
         assert metrics.total("cutap_copy_bytes_total", direction="h2d", memory="pinned") == 3 << 20
         assert metrics.total("cutap_graph_replay_duration_seconds_count") == 7
     imported = runs.report("--kineto", trace)
-    assert [(row["direction"], row["count"], row["bytes"]) for row in imported["copies"]] == [("h2d", 3, 3 << 20)]
+    assert [(row["direction"], row["count"], row["bytes"]) for row in imported["copies"]] == [
+        ("h2d", 3, 3 << 20)
+    ]
     assert (imported["graphs"]["launches"], imported["kernels"]["graph"]) == (7, 35)
 
 

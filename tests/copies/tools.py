@@ -7,7 +7,9 @@ from pathlib import Path
 from harness.runs import program
 
 COPIES = program("copies_program")
-NSYS = shutil.which("nsys") or max(Path("/opt/nvidia").glob("nsight-compute/*/host/target-linux-*/nsys"), default=None)
+NSYS = shutil.which("nsys") or max(
+    Path("/opt/nvidia").glob("nsight-compute/*/host/target-linux-*/nsys"), default=None
+)
 
 
 def run(runs, scenario, level="copies", **env):

@@ -20,7 +20,8 @@ SCENARIO(feed) {
   std::ios::sync_with_stdio(false);
   std::string kind;
   uint32_t from = 0, to = 0;
-  for (Activity work; std::cin >> kind >> work.start_ns >> work.end_ns >> work.device >> work.stream >> work.bytes >> from >> to;) {
+  for (Activity work; std::cin >> kind >> work.start_ns >> work.end_ns >> work.device >> work.stream >>
+                      work.bytes >> from >> to;) {
     work.kind = kind == "copy" ? Activity::Kind::copy : Activity::Kind::kernel;
     work.from = {static_cast<Memory>(from), work.device};
     work.to = {static_cast<Memory>(to), work.device};

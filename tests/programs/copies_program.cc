@@ -200,7 +200,8 @@ SCENARIO(round_trip) {
   CUstream stream = program::make_stream();
   const CUdeviceptr device = program::device_memory(16 * sizeof(float));
   auto* pinned = static_cast<float*>(program::pinned_memory(16 * sizeof(float)));
-  CUgraphExec exec = program::instantiate(program::capture(stream, [&] { CHECK(program::add(stream, device, 16, 2)); }));
+  CUgraphExec exec =
+      program::instantiate(program::capture(stream, [&] { CHECK(program::add(stream, device, 16, 2)); }));
   std::vector<float> values(16, 1);
   for (int i = 0; i < program::integer_argument(0, 1); ++i) {
     std::copy(values.begin(), values.end(), pinned);
@@ -243,7 +244,8 @@ SCENARIO(quiet) {
 SCENARIO(never_idle) {
   program::use_device();
   CUstream stream = program::make_stream();
-  CUgraphExec exec = program::instantiate(program::capture(stream, [&] { CHECK(program::spin(stream, 20'000)); }));
+  CUgraphExec exec =
+      program::instantiate(program::capture(stream, [&] { CHECK(program::spin(stream, 20'000)); }));
   CUevent done[] = {program::make_event(), program::make_event()};
   CHECK(cuMemcpyHtoDAsync(program::device_memory(kMiB), program::pinned_memory(kMiB), kMiB, stream));
   say_ready();
