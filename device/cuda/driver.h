@@ -84,7 +84,9 @@ class RelaxedCapture {
  public:
   RelaxedCapture() : swapped_(CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_) == CUDA_SUCCESS) {}
   ~RelaxedCapture() {
-    if (swapped_) CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_);
+    // The one call of ours whose failure the application would inherit, so it gets a second try.
+    const auto exchange = CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode);
+    if (swapped_ && exchange(&mode_) != CUDA_SUCCESS) exchange(&mode_);
   }
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;

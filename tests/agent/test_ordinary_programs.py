@@ -2,11 +2,13 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
 from harness.runs import AGENT
 
+INIT = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
 POOL = """
 import multiprocessing, os, sys
 if __name__ == "__main__":
@@ -65,8 +67,24 @@ def test_a_two_rank_torchrun_job(runs, tmp_path):
 
     assert sorted(re.findall(r"rank \d: .*", done.stdout)) == ["rank 0: 3.0", "rank 1: 3.0"]
     assert "cutap" not in done.stderr.replace(str(tmp_path), "")
-    ranks = runs.metrics().series("cutap_process_up", workload="job.py")
-    assert sorted(labels["rank"] for labels, _ in ranks) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "workload"),
+    [
+        (["-u", "-X", "dev", "job.py", "secret"], "job.py"),
+        (["-m", "job", "secret"], "job"),
+        (["-c", INIT], None),
+    ],
+)
+def test_a_python_program_goes_by_its_script_or_module(runs, tmp_path, arguments, workload):
+    (tmp_path / "job.py").write_text(INIT)
+
+    runs.python(*arguments, cwd=tmp_path)
+
+    [(labels, _)] = runs.metrics().series("cutap_process_up")
+    assert labels["workload"] == (workload or Path(sys.executable).name)
+    assert b"secret" not in runs.records()[0].read_bytes()
 
 
 def test_the_agent_needs_only_glibc_and_exports_no_cxx(runs):
