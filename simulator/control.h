@@ -46,8 +46,6 @@ CUSIM_EXPORT uint64_t cusim_calls_from_library();
 // Says that this thread's next call to the function whose name starts `text` (which must outlive that call)
 // is the program's own, so CUSIM_FAIL_FROM neither counts nor fails it, even if an interposer forwards it.
 CUSIM_EXPORT void cusim_announce(const char* text);
-// Driver calls so far by the calling thread.
-CUSIM_EXPORT uint64_t cusim_thread_calls();
 // Calls so far in which the calling thread synchronised with the device, whether or not work was pending.
 CUSIM_EXPORT uint64_t cusim_thread_synchronizations();
 // Calls so far that the calling thread made, to any function.

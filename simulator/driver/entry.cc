@@ -36,7 +36,6 @@ void answer(CUresult result) { this_thread.call.result = result; }
 
 CUresult run_call(const Entry& entry, const void* return_address, void (*body)(void*),
                   void* closure) noexcept {
-  ++this_thread.calls;
   Tracer* const tracer = phase == Phase::running ? attached_tracer.load() : nullptr;
   DriverCall traced{.symbol = entry.symbol};
   if (tracer) {

@@ -161,8 +161,6 @@ bool cusim_identify(cutap::simulator::Identified what, void* handle, uint64_t* i
   }
 }
 
-uint64_t cusim_thread_calls() { return cutap::simulator::this_thread.calls; }
-
 uint64_t cusim_thread_synchronizations() { return cutap::simulator::this_thread.synchronizations; }
 
 uint64_t cusim_allocated_bytes(cutap::simulator::Memory memory) {

@@ -142,7 +142,7 @@ struct ThreadState {
   CallState call;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool in_host_function = false;
-  uint64_t calls = 0, synchronizations = 0;
+  uint64_t synchronizations = 0;
   ThreadObjects* objects = nullptr;
 };
 
