@@ -1,9 +1,10 @@
 // Links: cutap_copies
 // How fast one core turns CUPTI's buffers into metrics, and whether memory stays flat meanwhile.
 //
-//   cupti_records LIBCUPTI [RECORDS]
+//   cupti_records [RECORDS]
 //
 // NVIDIA's own cuptiActivityGetNextRecord walks the buffers, which needs no GPU.
+#include <cupti_version.h>
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -12,14 +13,13 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
-#include <limits>
+#include <numeric>
 #include <random>
 #include <string>
 
 #include "collectors/copies/device_work.h"
 #include "device/cupti/decoder.h"
 #include "record/snapshot.h"
-#include <cupti_version.h>
 
 namespace {
 
@@ -64,7 +64,8 @@ void fill(std::vector<uint8_t>& buffer, const Mix& mix, uint64_t first, const st
                                    .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
                                    .bytes = uint64_t{8} << index % 21});
     } else if (mix.with_kernels) {
-      append(CUpti_ActivityKernel10{.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = kNames[index % 5]});
+      append(
+          CUpti_ActivityKernel10{.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = kNames[index % 5]});
     } else {
       append(CUpti_ActivityGraphTrace2{.kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE});
     }
@@ -74,7 +75,8 @@ void fill(std::vector<uint8_t>& buffer, const Mix& mix, uint64_t first, const st
 // False if a record went missing.
 bool measure(const Mix& mix, Decoder::NextRecord next_record, uint64_t records) {
   record::Recorder recorder;
-  const auto work = std::make_unique<copies::DeviceWork>(recorder, copies::DeviceWork::Options{mix.with_kernels});
+  const auto work =
+      std::make_unique<copies::DeviceWork>(recorder, copies::DeviceWork::Options{mix.with_kernels});
   std::vector<uint32_t> order(kRecordsInBuffer);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), std::mt19937(std::random_device()()));
@@ -101,20 +103,23 @@ bool measure(const Mix& mix, Decoder::NextRecord next_record, uint64_t records) 
   }
   std::printf("%-44s %5.1f million a second; resident %.1f MB after a tenth, %.1f MB at the end\n", mix.name,
               static_cast<double>(made) / spent.count() / 1e6, early_mb, resident_mb());
-  return decoded == made && record::Snapshot::parse(recorder.bytes()).total(metric::cupti_records_lost.name) == 0;
+  return decoded == made &&
+         record::Snapshot::parse(recorder.bytes()).total(metric::cupti_records_lost.name) == 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  void* cupti = argc > 1 ? dlopen(argv[1], RTLD_LAZY) : nullptr;
+  void* cupti = dlopen(CUTAP_CUDA_LIB "/libcupti.so.13", RTLD_LAZY);
+  if (cupti == nullptr) cupti = dlopen(CUTAP_CUDA_LIB "/../extras/CUPTI/lib64/libcupti.so.13", RTLD_LAZY);
   if (cupti == nullptr) {
-    std::fputs("usage: cupti_records LIBCUPTI [RECORDS]\n", stderr);
+    std::fputs("cupti_records: the CUDA Toolkit has no libcupti.so.13\n", stderr);
     return 2;
   }
   const auto next_record = reinterpret_cast<Decoder::NextRecord>(dlsym(cupti, "cuptiActivityGetNextRecord"));
-  const uint64_t records = argc > 2 ? std::strtoull(argv[2], nullptr, 10) : 100'000'000;
-  std::printf("%zu records of each mix, shuffled within their buffers (target: 5 million a second)\n", records);
+  const uint64_t records = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 100'000'000;
+  std::printf("%zu records of each mix, shuffled within their buffers (target: 5 million a second)\n",
+              records);
   for (const Mix& mix : {Mix{"level copies: a copy for each replay", false, 2, 1},
                          Mix{"level kernels: eager, a tenth copies", true, 10, 0},
                          Mix{"level kernels: graphs of 100, a tenth copies", true, 10, 100},
