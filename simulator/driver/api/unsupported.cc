@@ -1,0 +1,48 @@
+// Functions that the simulator lacks, but that NVIDIA's cuda-core must find before it will start.
+#include "simulator/driver/entry.h"
+
+// The arguments are ignored, which every supported calling convention allows.
+#define CUSIM_UNSUPPORTED(name, version, suffix)                                                  \
+  static_assert(std::is_pointer_v<PFN_##name##_v##version>);                                      \
+  CUSIM_EXPORT_AS(name##_export, refuse_unsupported, CUSIM_EACH_0, #name, version, #name #suffix, \
+                  Variant::legacy)
+
+namespace cutap::simulator {
+namespace {
+
+void refuse_unsupported() { refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator lacks this function"); }
+
+}  // namespace
+
+CUSIM_UNSUPPORTED(cuArray3DCreate, 3020, _v2)
+CUSIM_UNSUPPORTED(cuArrayDestroy, 2000, )
+CUSIM_UNSUPPORTED(cuCtxFromGreenCtx, 12040, )
+CUSIM_UNSUPPORTED(cuDevResourceGenerateDesc, 12040, )
+CUSIM_UNSUPPORTED(cuGraphicsUnmapResources, 3000, )
+CUSIM_UNSUPPORTED(cuGraphicsUnregisterResource, 3000, )
+CUSIM_UNSUPPORTED(cuGreenCtxCreate, 12040, )
+CUSIM_UNSUPPORTED(cuGreenCtxDestroy, 12040, )
+CUSIM_UNSUPPORTED(cuGreenCtxStreamCreate, 12050, )
+CUSIM_UNSUPPORTED(cuIpcOpenEventHandle, 4010, )
+CUSIM_UNSUPPORTED(cuLinkDestroy, 5050, )
+CUSIM_UNSUPPORTED(cuMemAddressFree, 10020, )
+CUSIM_UNSUPPORTED(cuMemAddressReserve, 10020, )
+CUSIM_UNSUPPORTED(cuMemCreate, 10020, )
+CUSIM_UNSUPPORTED(cuMemImportFromShareableHandle, 10020, )
+CUSIM_UNSUPPORTED(cuMemMap, 10020, )
+CUSIM_UNSUPPORTED(cuMemPoolImportFromShareableHandle, 11020, )
+CUSIM_UNSUPPORTED(cuMemPoolImportPointer, 11020, )
+CUSIM_UNSUPPORTED(cuMemRelease, 10020, )
+CUSIM_UNSUPPORTED(cuMemSetAccess, 10020, )
+CUSIM_UNSUPPORTED(cuMemUnmap, 10020, )
+CUSIM_UNSUPPORTED(cuMipmappedArrayCreate, 5000, )
+CUSIM_UNSUPPORTED(cuMipmappedArrayDestroy, 5000, )
+CUSIM_UNSUPPORTED(cuMipmappedArrayGetLevel, 5000, )
+CUSIM_UNSUPPORTED(cuSurfObjectCreate, 5000, )
+CUSIM_UNSUPPORTED(cuSurfObjectDestroy, 5000, )
+CUSIM_UNSUPPORTED(cuTexObjectCreate, 5000, )
+CUSIM_UNSUPPORTED(cuTexObjectDestroy, 5000, )
+
+}  // namespace cutap::simulator
+
+#undef CUSIM_UNSUPPORTED
