@@ -49,6 +49,10 @@ record::StringId CopiesPart::call_name(const char* name) {
   return agent_.recorder().intern(name);
 }
 
+void CopiesPart::on_pageable_copy(pid_t tid, int64_t now_ns, const copies::CallSites::Sample& sample) {
+  if (sites_.due(now_ns) && !python_sites_.take(tid, now_ns, sample)) sites_.add(sample);
+}
+
 void CopiesPart::start_cupti() {
   if (cupti_tried_.exchange(true)) return;
   const CuptiState state = attach(agent_.settings().text(setting::cupti));

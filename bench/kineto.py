@@ -57,7 +57,7 @@ def write(source: str, folder: Path) -> None:
 
 
 def best_of(repeats: int, *command: str | Path) -> tuple[float, float]:
-    """Seconds and peak megabytes. For Python the time is json.load's alone; for cutap, the whole command's."""
+    """Seconds and peak megabytes. Python's time is json.load's alone, and cutap's the whole command's."""
     results = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -81,7 +81,8 @@ def compare(source: str, folder: Path) -> None:
         ours[name], our_mb = best_of(5, COMMAND, "report", "--json", "--kineto", path)
         theirs, their_mb = best_of(1 if "10x" in name else 3, sys.executable, "-c", LOAD, path)
         print(
-            f"  {name:17}{path.stat().st_size / 1e6:6.1f} MB: cutap {ours[name] * 1e3:5.0f} ms, {our_mb:4.0f} MB;"
+            f"  {name:17}{path.stat().st_size / 1e6:6.1f} MB:"
+            f" cutap {ours[name] * 1e3:5.0f} ms, {our_mb:4.0f} MB;"
             f" json.load {theirs * 1e3:5.0f} ms, {their_mb:4.0f} MB; {theirs / ours[name]:.1f}x as fast"
         )
     print(

@@ -127,7 +127,8 @@ void CopyCall::after(CUresult result) {
     if (batch) {
       part.calls().on_request(request);
     } else if (part.calls().on_copy(request, stream_.has_value(), host_ns)) {
-      part.sites().sample(start_ns_, request.bytes, host_ns);
+      part.on_pageable_copy(static_cast<pid_t>(event.tid), start_ns_ + event.duration_ns,
+                            {1, request.bytes, host_ns});
     }
   };
   std::visit(EachCopy<decltype(take)>{take}, shape_);

@@ -1,6 +1,7 @@
 // Where asynchronous copies of pageable memory come from.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -20,25 +21,35 @@ void name_site(record::Recorder& recorder, CopySiteRow& row, std::span<const std
 /// sampled.
 class CallSites {
  public:
+  struct Sample {
+    uint64_t count = 1, bytes = 0, host_ns = 0;
+  };
+
   explicit CallSites(record::Recorder& recorder) : recorder_(recorder) {}
 
-  /// On the thread that made the call. Never waits.
-  void sample(int64_t now_ns, uint64_t bytes, uint64_t host_ns);
+  /// Whether to sample the call that was just made.
+  bool due(int64_t now_ns);
+  /// Neither of these waits: a sample that meets another is left out. The first takes this thread's stack.
+  void add(const Sample& sample);
+  void add(std::span<const std::string> frames, const Sample& sample);
   /// Gives new sites their frames' names. It reads files, so it is for one background thread.
   void name_new_sites();
 
  private:
   struct Site {
     uint64_t hash;
-    Stack stack;
+    Stack stack;  // Empty if the frames came with their names.
     CopySiteRow* row;
   };
 
+  // Returns the row if it is new.
+  CopySiteRow* count(uint64_t hash, const Stack& stack, const Sample& sample);
+
   record::Recorder& recorder_;
+  std::atomic<uint64_t> samples_ = 0;
+  std::atomic<int64_t> last_sample_ns_ = 0;
   std::mutex mutex_;
   std::vector<Site> sites_;
-  uint64_t samples_ = 0;
-  int64_t last_sample_ns_ = 0;
   size_t named_ = 0;
 };
 

@@ -4,8 +4,8 @@ import json
 import shutil
 
 import pytest
-
 from copies.tools import COPIES, expected_sizes, findings, run, sizes
+
 from harness.runs import SIMULATOR, Runs
 
 pytestmark = pytest.mark.native
@@ -55,7 +55,7 @@ def test_level_off_does_not_miss_cupti(runs, alone, bare_driver):
     ("env", "state", "words"),
     [
         ({"CUTAP_CUPTI_LIBRARY": "/nowhere/libcupti.so"}, "missing", "/nowhere/libcupti.so"),
-        ({"CUTAP_CUPTI_LIBRARY": "libm.so.6"}, "unsupported", "gives no CUPTI version"),
+        ({"CUTAP_CUPTI_LIBRARY": SIMULATOR / "libcuda.so.1"}, "unsupported", "gives no CUPTI version"),
         ({"CUSIM_CUPTI_VERSION": 17}, "unsupported", "12.1 to 13.x"),
         ({"CUSIM_CUPTI_VERSION": 140000}, "unsupported", "12.1 to 13.x"),
         ({"CUSIM_CUPTI_HELD": 1}, "held", "another profiler"),

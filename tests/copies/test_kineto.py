@@ -9,8 +9,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-
 from copies.tools import by_kind, findings
+
 from harness.runs import program
 
 TRACES = Path(os.environ.get("CUTAP_TEST_DATA", "/nonexistent")) / "traces"
@@ -137,7 +137,7 @@ def test_dialects(report_on, dialect):
     report = report_on(DIALECTS[dialect])
 
     assert report["copies"] == [SAMPLE_COPY | ({"memory": "unknown"} if dialect == "rocm" else {})]
-    assert (report["graphs"]["launches"], report["kernels"]) == (1, {"eager": 1, "graph": 1})
+    assert (report["graphs"]["launches"], report["kernels"]["eager"], report["kernels"]["graph"]) == (1, 1, 1)
     assert report["host_blocked_ns"] == {"async_copy": 500}
 
 

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-
 from copies.tools import NSYS
+
 from harness.runs import AGENT, ON_GPU, SIMULATOR, program
 
 PROFILER = program("copies_profiler")

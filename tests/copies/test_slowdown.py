@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from copies.tools import NSYS
 
 LOOP = Path(__file__).with_name("decode_loop.py")
@@ -104,9 +103,7 @@ def test_slowdown_of_a_decode_loop(runs, measure):
         for worker in workers:
             if (worker, mode) in after and (worker, mode) in before:
                 first, second = before[worker, mode], after[worker, mode]
-                print(
-                    f"{mode:8}{worker.under:8}{worker.features:60}{1e6 * first:8.1f} us, then {1e6 * second:8.1f} us"
-                )
+                print(f"{mode:8}{worker.under:8}{worker.features:60}{1e6 * first:8.1f}{1e6 * second:8.1f} us")
                 groups.setdefault((worker.under, worker.features), []).append((first, second))
         alone = [second for _, second in groups["alone", ""]]
         drift = statistics.median(second / first for first, second in groups.pop(("alone", "")))

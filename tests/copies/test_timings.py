@@ -4,8 +4,8 @@ import json
 import time
 
 import pytest
-
 from copies.tools import COPIES, by_kind, expected_sizes, findings, run, sizes
+
 from harness.runs import ON_GPU
 
 pytestmark = [pytest.mark.gpu_check, pytest.mark.native]
