@@ -2,9 +2,9 @@
 
     cutap run -- python bench/health_decode.py
 
-The model has random bf16 weights, 32 layers of width 4096 and batch 1, and the loop reads each token back, as a
-server does. A tap's cost is fixed, so it is measured twice: with layers that have the matrices of a 7B Llama, and
-with layers of one 4096 x 4096 matrix. Each line is a figure, a unit, a name and any target.
+The model has random bf16 weights, 32 layers of width 4096 and batch 1, and the loop reads each token back,
+as a server does. A tap's cost is fixed, so it is measured twice: with layers that have the matrices of a 7B
+Llama, and with layers of one 4096 x 4096 matrix. Each line is a figure, a unit, a name and any target.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class LlamaLayer(nn.Module):
 
 
 class SideStreamBuffer:
-    """Pinned memory, a copy stream and an event for each tensor. The source is not protected from overwriting."""
+    """Pinned memory, a copy stream and an event for each tensor. The source may be overwritten too soon."""
 
     def __init__(self) -> None:
         self.stream: Any = torch.cuda.Stream()  # type: ignore[no-untyped-call]
@@ -122,7 +122,7 @@ class Decoding:
     def compare(
         self, mode: str, variants: dict[str, tuple[Callable[[], Any], Step, str]], steps: int
     ) -> None:
-        """Each variant is its hooks, its step and its target. The first is the baseline; rounds interleave."""
+        """Each variant is its hooks, its step and its target. The first is the baseline."""
         times: dict[str, list[float]] = {name: [] for name in variants}
         for _ in range(5):
             for name, (hooks, step, _target) in variants.items():

@@ -33,8 +33,8 @@ def share_code_between_layers() -> None:
     """Dynamo runs this, for real, just before it reads a tap's number.
 
     Layers that are compiled one by one share their compiled code. A constant in it would have each compiled
-    afresh, until Dynamo gives up, so their numbers become inputs. Elsewhere they stay constants: some backends
-    take any integer input for the batch size.
+    afresh, until Dynamo gives up, so their numbers become inputs. Elsewhere they stay constants: some
+    backends take any integer input for the batch size.
     """
     with contextlib.suppress(AttributeError, KeyError):
         dynamic = sys.modules["torch.fx.experimental.sym_node"].DynamicInt
@@ -52,7 +52,7 @@ vars(share_code_between_layers)["_dynamo_marked_constant"] = True
 
 
 def only_inline(function: Callable[..., Any]) -> None:
-    """Has Dynamo trace `function` as part of its caller's graph, but never make a graph of it or its callees."""
+    """Has Dynamo trace `function` into its caller's graph, but never make a graph of it or its callees."""
     with contextlib.suppress(AttributeError):
         frames: Any = torch._C._dynamo.eval_frame
         skip = frames._FrameAction.SKIP

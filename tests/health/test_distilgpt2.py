@@ -14,7 +14,7 @@ example = runpy.run_path(sys.argv[1])
 model, tokens = example["load"]()
 with cutap.ActivationBuffer("cpu") as buffer, torch.no_grad():
     hooks = [
-        block.register_forward_pre_hook(lambda _, inputs, n=n: buffer.capture_async(inputs[0], meta=n) and None)
+        block.register_forward_pre_hook(lambda _, args, n=n: buffer.capture_async(args[0], meta=n) and None)
         for n, block in enumerate([*model.transformer.h, model.lm_head])
     ]
     expected = model(tokens, output_hidden_states=True).hidden_states

@@ -1,6 +1,7 @@
 """The safetensors package reads what the dump writer writes, now and from every earlier version."""
 
 import os
+import struct
 
 import pytest
 import safetensors
@@ -61,3 +62,53 @@ def test_a_version_1_dump_still_reads_and_todays_say_all_that_it_does(runs, tmp_
         "unix_time_ns": "1700000000000000000",
     }
     assert metadata(VERSION_1).items() <= metadata(today).items()
+
+
+def dumped_steps(runs, folder, tap="mlp", nan_step=-1, full_step=-1, **env):
+    """Replays a tapped graph six times, checks each file's tensor, and gives their steps and stderr."""
+    command = [program("health_dumps"), "replays", tap, nan_step, full_step]
+    done = runs.run(*command, env={"CUTAP_DUMP": folder, **env})
+    steps = []
+    for path in sorted(folder.glob("*")):
+        steps.append(int(metadata(path)["step"]))
+        assert read(path) == (tap, ("F32", [4, 500], struct.pack("f", steps[-1]) * 2000))
+    return steps, done.stderr
+
+
+@pytest.mark.gpu_check
+def test_every_nth_replay_is_dumped_inside_the_folder_whatever_the_tap_is_called(runs, tmp_path):
+    folder = tmp_path / "a/b/dump"
+
+    assert dumped_steps(runs, folder, "../../x", CUTAP_DUMP_EVERY=5) == ([0, 5], "")
+    assert {path.parent for path in tmp_path.rglob("*.safetensors*")} == {folder}
+    assert runs.metrics().total("cutap_activation_dumps_total") == 2
+
+
+@pytest.mark.gpu_check
+def test_by_default_dumping_starts_when_a_nan_has_been_seen(runs, tmp_path):
+    assert dumped_steps(runs, tmp_path / "dump", nan_step=2) == ([3, 4, 5], "")
+
+
+def test_the_quota_is_a_counted_drop(runs, tmp_path):
+    steps, said = dumped_steps(runs, tmp_path / "dump", CUTAP_DUMP_EVERY=1, CUTAP_DUMP_QUOTA="20K")
+
+    assert steps == [0, 1]
+    assert said.count("CUTAP_DUMP_QUOTA") == 1
+    assert runs.metrics().total("cutap_activation_drops_total", reason="dump_quota") == 4
+
+
+def test_a_full_disk_is_a_counted_drop_that_leaves_no_file(runs, tmp_path):
+    steps, said = dumped_steps(runs, tmp_path / "dump", full_step=1, CUTAP_DUMP_EVERY=1)
+
+    assert steps == [0, 2, 3, 4, 5]
+    assert said.count("No space left on device") == 1
+    assert runs.metrics().total("cutap_activation_drops_total", reason="disk_full") == 1
+
+
+def test_an_old_driver_turns_health_off_and_still_dumps(runs, tmp_path):
+    steps, said = dumped_steps(runs, tmp_path / "dump", CUTAP_DUMP_EVERY=2, CUSIM_DRIVER_VERSION=12040)
+
+    assert steps == [0, 2, 4]
+    assert said.count("upgrade the driver") == 1
+    assert runs.metrics().state("cutap_activation_health_state") == "off"
+    assert runs.metrics().total("cutap_activation_rms") is None

@@ -12,8 +12,8 @@ from support import raises
 import cutap
 
 DTYPES = (
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu "
-    "int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
+    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
+    "float8_e8m0fnu int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
 )
 
 
