@@ -43,7 +43,7 @@ class _Models:
         if torch.compiler.is_compiling():
             return
         hooks = vars(module).get("_forward_pre_hooks")
-        if hooks is not None and not isinstance(module, torch.jit.ScriptModule):
+        if hooks is not None and not isinstance(module, _unseen.SCRIPT_MODULE):
             with self._lock:
                 self._changed[id(module)] = module
                 hooks[_FIRST_CALL] = self._first_call
@@ -78,7 +78,7 @@ class _Models:
         untapped = {
             name: module
             for name, module in _taps.find_modules(root, self._patterns)[0].items()
-            if not isinstance(module, torch.jit.ScriptModule)
+            if not isinstance(module, _unseen.SCRIPT_MODULE)
             and not any(_unseen.is_ours(hook) for hook in module._forward_hooks.values())
         }
         _taps.attach(root, untapped, _abi.TapOptions(), None, None)

@@ -87,7 +87,7 @@ def make_hook(
                 _dynamo.share_code_between_layers()
                 _fire_in_graph(tensor, number.value)
         # Activation checkpointing runs the forward pass again during the backward one.
-        elif torch._C._current_graph_task_id() < 0 and not torch._C._is_tracing():
+        elif torch._C._current_graph_task_id() < 0 and not _unseen.is_tracing():
             sites[index].fire(tensor)
 
     _dynamo.only_inline(cutap_tap)

@@ -6,12 +6,18 @@ Otherwise `torch.save(model)` would fail, or write a checkpoint that loads only 
 from __future__ import annotations
 
 import functools
+import sys
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks")
+
+# PyTorch is removing TorchScript piece by piece.
+SCRIPT_MODULE: Any = getattr(sys.modules.get("torch.jit"), "ScriptModule", ())
+is_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", lambda: False)
 
 
 def is_ours(hook: object) -> bool:
@@ -38,8 +44,11 @@ def install() -> None:
         return reduced
 
     torch.nn.Module.__reduce_ex__ = __reduce_ex__  # type: ignore[method-assign, assignment]
+    if hasattr(scripting := sys.modules.get("torch.jit._recursive"), "create_script_module"):
+        _hide_from_scripting(scripting)
 
-    scripting: Any = torch.jit._recursive
+
+def _hide_from_scripting(scripting: Any) -> None:
     create_script_module = scripting.create_script_module
 
     @functools.wraps(create_script_module)

@@ -35,3 +35,9 @@ def run_cases(request, module_runs):
         return {**results, "exit": done.returncode, "stderr": done.stderr}
 
     return run
+
+
+@pytest.fixture
+def summaries():
+    """summaries(report, kind) is the text of a report's findings of one kind."""
+    return lambda report, kind: "\n".join(f["summary"] for f in report["findings"] if f["kind"] == kind)

@@ -1,5 +1,6 @@
 """The safetensors package reads what the dump writer writes, now and from every earlier version."""
 
+import math
 import os
 import struct
 
@@ -71,7 +72,8 @@ def dumped_steps(runs, folder, tap="mlp", nan_step=-1, full_step=-1, **env):
     steps = []
     for path in sorted(folder.glob("*")):
         steps.append(int(metadata(path)["step"]))
-        assert read(path) == (tap, ("F32", [4, 500], struct.pack("f", steps[-1]) * 2000))
+        element = struct.pack("f", math.nan if steps[-1] == nan_step else steps[-1])
+        assert read(path) == (tap, ("F32", [4, 500], element * 2000))
     return steps, done.stderr
 
 
@@ -85,8 +87,8 @@ def test_every_nth_replay_is_dumped_inside_the_folder_whatever_the_tap_is_called
 
 
 @pytest.mark.gpu_check
-def test_by_default_dumping_starts_when_a_nan_has_been_seen(runs, tmp_path):
-    assert dumped_steps(runs, tmp_path / "dump", nan_step=2) == ([3, 4, 5], "")
+def test_by_default_dumping_starts_with_the_first_nan(runs, tmp_path):
+    assert dumped_steps(runs, tmp_path / "dump", nan_step=2) == ([2, 3, 4, 5], "")
 
 
 def test_the_quota_is_a_counted_drop(runs, tmp_path):

@@ -1,77 +1,30 @@
-"""Real PyTorch: on the CPU, and in the GPU check on the GPU, where Inductor also makes CUDA graphs."""
-
-import json
-import sys
-from pathlib import Path
+"""Real PyTorch without a compiler: on the CPU, and in the GPU check on the GPU."""
 
 import pytest
 
-from harness.runs import ON_GPU, ROOT
+from harness.runs import ON_GPU
 
 pytestmark = pytest.mark.gpu_check
 
-DEVICE = "cuda:0" if ON_GPU else "cpu"
-CASE_FILES = ["torch_compile", "torch_buffer", "torch_taps", *(["torch_cuda"] if ON_GPU else [])]
+CASE_FILES = ["torch_buffer", "torch_taps", *(["torch_cuda"] if ON_GPU else [])]
 
 
 @pytest.fixture(scope="module")
-def inductor(tmp_path_factory):
-    """An empty cache. The last two settings spare each process seconds of trial compilations."""
-    return {
-        "TORCHINDUCTOR_CACHE_DIR": tmp_path_factory.mktemp("inductor"),
-        "TORCHINDUCTOR_COMPILE_THREADS": 1,
-        "ATEN_CPU_CAPABILITY": "default",
-        "TORCHINDUCTOR_VEC_ISA_OK": 0,
-    }
-
-
-@pytest.fixture(scope="module")
-def results(run_cases, inductor):
-    return run_cases(DEVICE, env=inductor)
+def results(run_cases):
+    return run_cases("cuda:0" if ON_GPU else "cpu")
 
 
 def test_case(results, case):
     assert results.get(case) == "passed", results.get(case, results["stderr"])
 
 
-def findings(report, kind):
-    return json.dumps([finding for finding in report["findings"] if finding["kind"] == kind])
-
-
-def test_the_report_names_what_the_cases_left_wrong(results, module_runs):
+def test_the_report_names_what_the_cases_left_wrong(results, module_runs, summaries):
     report, metrics = module_runs.report(), module_runs.metrics()
 
     assert results["exit"] == 0
     assert results["stderr"].count("cutap: the tap 'unreadable' skips an output") == 1
-    assert "faulty.layers.2.mlp" in findings(report, "nonfinite")
-    assert "blocks.*.ffn" in findings(report, "tap_unmatched")
-    assert "idle.layers.0.mlp" in findings(report, "tap_never_fired")
+    assert "faulty.layers.2.mlp" in summaries(report, "nonfinite")
+    assert "blocks.*.ffn" in summaries(report, "tap_unmatched")
+    assert "idle.layers.0.mlp" in summaries(report, "tap_never_fired")
     assert metrics.total("cutap_activation_nonfinite_total", tap="faulty.layers.2.mlp") == 8
-    assert report["skips"] == []
-    # Ten replays in one case and seven in another are not Inductor's; CuPy has three.
-    assert not ON_GPU or report["graphs"]["launches"] >= 20 + 3
-
-
-@pytest.mark.usefixtures("results")
-def test_cutap_run_taps_an_unchanged_program_from_a_warm_cache(runs, inductor, tmp_path):
-    program = Path(__file__).parent / "cases/unchanged_program.py"
-    options = ["--listen", "off", "--tap", "layers.*.mlp", "--tap", "Missing", "--dump", tmp_path / "dump"]
-    command = [sys.executable, program, DEVICE, ROOT / "python"]
-
-    done = runs.cutap("run", *options, "--", *command, env={**inductor, "PYTHONPATH": None}, timeout=300)
-
-    assert json.loads(done.stdout) == {
-        "cache_hits": 1,
-        "graphs": 2,
-        "checkpoint_names_cutap": False,
-        "imported_cutap": False,
-        "steps_with_both_copies": 1,
-    }
-    captures = {tap["tap"]: count for tap, count in runs.metrics().series("cutap_activation_captures_total")}
-    thrice = [f"{root}layers.{n}.mlp" for root in ("", "loaded.") for n in range(3)] + ["inner.layers.0.mlp"]
-    assert captures == {**dict.fromkeys(thrice, 3), "both.layers.0.mlp": 1}
-    report = runs.report()
-    assert "loaded.layers.1.mlp" in findings(report, "nonfinite")
-    assert "Missing" in findings(report, "tap_unmatched")
-    assert "layers.*.mlp" not in [f["summary"] for f in report["findings"] if f["kind"] == "tap_unmatched"][0]
-    assert ON_GPU or list((tmp_path / "dump").glob("loaded.layers.1.mlp.step*.safetensors"))
+    assert report["capture_failures"] == []

@@ -27,8 +27,8 @@ extern "C" ssize_t write(int fd, const void* buf, size_t n) {
 
 namespace {
 
-// replays TAP NAN_STEP FULL_STEP: six replays, at each of which the elements equal the step. It uses no kernel,
-// so that an old driver runs it, and leaves the last step to be flushed at exit.
+// replays TAP NAN_STEP FULL_STEP: six replays, at each of which the elements equal the step. It uses no
+// kernel, so that an old driver runs it, and leaves the last step to be flushed at exit.
 SCENARIO(replays) {
   CUcontext context = nullptr;
   CHECK(cuInit(0));

@@ -67,7 +67,7 @@ def case_training_with_checkpointing_counts_each_step_once(device):
         return [weight.grad for weight in model.parameters()]
 
     model = decoder(device)
-    taps = cutap.tap(under("training", model), "mlp")
+    taps = cutap.tap(under("trained", model), "mlp")
     torch.testing.assert_close(gradients(model), gradients(decoder(device)), rtol=0, atol=0)
     assert [health.steps for health in taps.health().values()] == [2, 2, 2]
 
@@ -103,8 +103,7 @@ def case_copies_of_a_tapped_model_know_nothing_of_cutap(device):
     torch.save(model, saved)
     assert b"cutap" not in saved.getvalue()
     copy.deepcopy(model)(x)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    if hasattr(torch.jit, "script"):
         torch.jit.script(model[0])(x)
         torch.jit.trace(model[0], x, check_trace=False)(x)
     assert "cutap" not in torch.fx.symbolic_trace(model).code
