@@ -46,6 +46,8 @@ std::string explain(const Backend& backend, Error error) {
       return "the event was never recorded";
     case error_other_device:
       return "the stream belongs to another device or context";
+    case error_no_device:
+      return "there is no such device";
     case error_no_thread:
       return "a thread could not be started; raise the limit on threads";
     default:

@@ -24,6 +24,14 @@ inline constexpr Error error_no_memory = -1004;     // Host memory, that is.
 inline constexpr Error error_not_recorded = -1005;  // Elapsed time of an event that was never recorded.
 inline constexpr Error error_other_device = -1006;  // The stream belongs to another device.
 inline constexpr Error error_no_thread = -1007;
+inline constexpr Error error_no_device = -1008;
+
+// For a step on which a tap's graph node depends. One that is left out of only some captures would make the
+// program's own update of its graph fail, so a passing error gets a second chance.
+template <class Step>
+Error insist(Step step) {
+  return step() == 0 ? 0 : step();
+}
 
 // DLPack's device types.
 inline constexpr int32_t cpu_type = 1;

@@ -4,30 +4,34 @@ namespace cutap::device {
 
 Device* Registry::open(std::string_view name, std::string& problem) {
   DeviceName parsed = parse_device_name(name);
-  if (parsed.backend != nullptr) return open(*parsed.backend, parsed.index, nullptr, problem);
+  Error error = 0;
+  if (parsed.backend != nullptr) return open(*parsed.backend, parsed.index, nullptr, problem, error);
   problem = std::move(parsed.problem);
   return nullptr;
 }
 
-Device* Registry::open(int32_t type, int32_t index, Stream stream, std::string& problem) {
+Device* Registry::open(int32_t type, int32_t index, Stream stream, std::string& problem, Error& error) {
   Backend* backend = find_backend(type);
   if (backend == nullptr) {
     problem = "no backend is registered for DLPack device type " + std::to_string(type) +
               "; see cutap_backend_register()";
     return nullptr;
   }
-  if (index < 0 || index >= backend->count()) {
+  int32_t count = 0;
+  error = insist([&] { return (count = backend->count()) > 0 ? 0 : error_no_device; });
+  if (index < 0 || index >= count) {
     problem = parse_device_name(std::string(backend->kind()) + ":" + std::to_string(index)).problem;
     return nullptr;
   }
-  return open(*backend, index, stream, problem);
+  return open(*backend, index, stream, problem, error);
 }
 
-Device* Registry::open(Backend& backend, int32_t index, Stream stream, std::string& problem) {
+Device* Registry::open(Backend& backend, int32_t index, Stream stream, std::string& problem, Error& error) {
   const void* context = nullptr;
-  if (const Error error = backend.find_context(index, stream, context)) {
+  if (const Error found = insist([&] { return backend.find_context(index, stream, context); })) {
+    error = found == error_other_device ? 0 : found;
     problem = "cannot use " + std::string(backend.kind()) + ":" + std::to_string(index) + ": " +
-              explain(backend, error);
+              explain(backend, found);
     return nullptr;
   }
   const std::lock_guard lock(mutex_);

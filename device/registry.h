@@ -16,13 +16,14 @@ class Registry {
  public:
   // Null on failure, with the cause and the remedy in `problem`.
   Device* open(std::string_view name, std::string& problem);
-  // The device on which a tensor of this type and index is produced by `stream`.
-  Device* open(int32_t type, int32_t index, Stream stream, std::string& problem);
+  // The device on which a tensor of this type and index is produced by `stream`. `error` is set too when the
+  // device failed, and not when the caller made a mistake.
+  Device* open(int32_t type, int32_t index, Stream stream, std::string& problem, Error& error);
 
   std::vector<Device*> live() const;
 
  private:
-  Device* open(Backend& backend, int32_t index, Stream stream, std::string& problem);
+  Device* open(Backend& backend, int32_t index, Stream stream, std::string& problem, Error& error);
 
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Device>> devices_;

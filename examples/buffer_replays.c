@@ -32,8 +32,11 @@ int main(void) {
   cutap_buffer* buffer;
   require(cutap_buffer_create(&options, &buffer) == CUTAP_OK);
 
-  const cutap_tensor tensor = {
-      .data = (void*)hidden, .device_type = CUTAP_CUDA, .ndim = 2, .dtype = {CUTAP_INT, 32, 1}, .shape = shape};
+  const cutap_tensor tensor = {.data = (void*)hidden,
+                               .device_type = CUTAP_CUDA,
+                               .ndim = 2,
+                               .dtype = {CUTAP_INT, 32, 1},
+                               .shape = shape};
   CUgraph graph;
   CUgraphExec step;
   check(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));

@@ -12,7 +12,8 @@ int main() try {
   const example::Device device;
   CUdeviceptr memory = 0;
   example::check(cuMemAlloc(&memory, width * sizeof(float)));
-  const auto hidden = cutap::Tensor(reinterpret_cast<void*>(memory), cutap::float32, {width}).on(CUTAP_CUDA, 0);
+  const auto hidden =
+      cutap::Tensor(reinterpret_cast<void*>(memory), cutap::float32, {width}).on(CUTAP_CUDA, 0);
 
   const cutap::ActivationBuffer evidence("cuda:0");
   const cutap_tap_options options = {.flags = CUTAP_TAP_RAW_FROM_NONFINITE, .buffer = evidence.get()};
@@ -28,7 +29,8 @@ int main() try {
   }
 
   while (const auto packet = evidence.drain()) {
-    std::printf("%s at step %d: %g\n", (*packet)->tap_name, static_cast<int>((*packet)->step), *packet->data<float>());
+    std::printf("%s at step %d: %g\n", (*packet)->tap_name, static_cast<int>((*packet)->step),
+                *packet->data<float>());
   }
   std::printf("the RMS of layers.1 is %g\n", taps[1].health().latest.rms);
 } catch (const std::exception& error) {

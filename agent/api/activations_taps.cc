@@ -53,8 +53,15 @@ cutap_outcome fire_tap(Agent& agent, const cutap_capture& capture, const void* d
 
   activations::Buffer* buffer = capture.buffer != nullptr ? &buffer_behind(capture.buffer) : nullptr;
   std::string problem;
-  device::Device* device =
-      buffer != nullptr ? &buffer->device() : part.devices().open(type, index, capture.stream, problem);
+  device::Error error = 0;
+  device::Device* device = buffer != nullptr
+                               ? &buffer->device()
+                               : part.devices().open(type, index, capture.stream, problem, error);
+  if (error != 0) {
+    collector.taps().count_drop(DropReason::device_error);
+    fail(CUTAP_DROPPED, "device_error: " + problem);
+    return CUTAP_CAPTURE_DROPPED;
+  }
   if (device == nullptr) throw std::invalid_argument(problem);
   if (device->type() != type || device->index() != index) refuse_wrong_device(*device, type, index);
   const cutap_outcome outcome = to_c(

@@ -70,12 +70,15 @@ Outcome Activations::fire(device::Device& device, const Request& request, std::a
   device::Error unusable = 0;
   if (!device.synchronous()) {
     device::CaptureState state;
-    unusable = guard.emplace(device).error();
-    if (unusable == 0) unusable = device.check_stream(request.stream);
+    unusable = device::insist([&] {
+      device::Error error = guard.emplace(device).error();
+      if (error == 0) error = device.check_stream(request.stream);
+      return error != 0 ? error : device.capture_state(request.stream, state);
+    });
     if (unusable == device::error_other_device) {
       return Outcome::refuse("the stream does not belong to " + device.name() + ", or is of another context");
     }
-    if (unusable == 0) unusable = device.capture_state(request.stream, state);
+
     if (unusable == 0) {
       const bool capturing = state.status != state.none;
       if (const char* problem = device.check_tensor(request.tensor, capturing))

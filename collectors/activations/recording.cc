@@ -61,7 +61,8 @@ Outcome Recording::add(const Firing& firing, device::Stream stream) {
       const uint64_t bytes = target.buffer->snapshot_bytes(shot);
       std::byte* destination = place(slot, bytes);
       if (!slot.drop && bytes != 0) {
-        error = target.buffer->snapshot(shot, destination, stream, /*capturing=*/true);
+        error = device::insist(
+            [&] { return target.buffer->snapshot(shot, destination, stream, /*capturing=*/true); });
         if (error != 0) slot.drop = Drop::device_error;
         if (const void* node = error == 0 ? device_.last_node(stream) : nullptr) nodes.push_back(node);
       }

@@ -219,8 +219,9 @@ bool is_default_cuda_stream(Stream stream) {
 std::optional<uint64_t> cuda_capture_id(Stream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
-  const CUresult error = capture_info(cu_stream(stream), &status, &id, nullptr, nullptr, nullptr);
-  if (error != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return std::nullopt;
+  const Error error =
+      insist([&] { return capture_info(cu_stream(stream), &status, &id, nullptr, nullptr, nullptr); });
+  if (error != 0 || status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return std::nullopt;
   return id;
 }
 

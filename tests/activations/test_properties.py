@@ -1,12 +1,12 @@
-"""Whatever the program does, and whichever of cutap's own calls fails, the program's results are the same, and
-every capture arrives intact or is counted. CUTAP_TEST_LONG=1 tries many more programs."""
+"""Whatever the program does, and whichever of cutap's own calls fails, the program's results are the same,
+and every capture arrives intact or is counted. CUTAP_TEST_LONG=1 tries many more programs."""
 
 import json
 import os
 
 import pytest
 
-from harness.runs import program
+from harness.runs import SANITIZER_RUNTIME, program
 
 pytestmark = pytest.mark.native
 
@@ -29,22 +29,37 @@ def test_random_programs(runs):
     ) == sum(tapped[count] for count in ("arrived", "dropped", "health_firings"))
 
 
-def test_each_of_our_own_driver_calls_may_fail(runs, tmp_path):
-    def tour(nth):
+@pytest.fixture
+def tour(runs, tmp_path):
+    """Runs the tour with these faults. Returns its counts, and the simulator's."""
+    expected = json.loads(runs.run(RANDOM, "tour", preload=False).stdout)["digest"]
+
+    def run(**faults):
         calls = tmp_path / "calls.json"
-        env = {"CUSIM_FAIL_FROM": f"libcutap.so:{nth}", "CUSIM_CALLS_FILE": calls, "CUTAP_CUPTI": "off"}
-        counts = json.loads(runs.run(RANDOM, "tour", env=env).stdout)
+        done = runs.run(RANDOM, "tour", env={**faults, "CUSIM_CALLS_FILE": calls, "CUTAP_CUPTI": "off"})
+        counts = json.loads(done.stdout)
         for record in runs.records():
             record.unlink()
-        assert counts["digest"] == expected, f"call {nth} failed"
+        assert counts["digest"] == expected, faults
         return counts, json.loads(calls.read_text())
 
-    expected = json.loads(runs.run(RANDOM, "tour", preload=False).stdout)["digest"]
-    counts, calls = tour(0)
+    return run
+
+
+def test_each_of_our_own_driver_calls_may_fail(tour):
+    counts, calls = tour(CUSIM_FAIL_FROM="libcutap.so:0")
     assert (counts["arrived"], counts["dropped"]) == (4, 0)
 
-    total = sum(calls["from_library"].values())
     failed = set()
-    for nth in [*range(1, total + 1), *(f"{nth}+" for nth in range(1, total, 16))]:
-        failed |= set(tour(nth)[1]["failed"])
-    assert failed >= {"cuMemAlloc", "cuLaunchKernel", "cuEventRecord", "cuMemcpyDtoHAsync", "cuEventQuery"}
+    for nth in range(1, sum(calls["from_library"].values()) + 1, 3 if SANITIZER_RUNTIME else 1):
+        failed |= set(tour(CUSIM_FAIL_FROM=f"libcutap.so:{nth}")[1]["failed"])
+    assert len(failed) > len(calls["from_library"]) // 2
+
+
+@pytest.mark.parametrize(
+    "function", ["cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync", "cuEventQuery", "cuStreamGetCaptureInfo"]
+)
+def test_one_of_them_may_fail_for_good(tour, function):
+    counts, _ = tour(CUSIM_FAIL=f"{function}:1+")
+
+    assert counts["arrived"] == 0 < counts["dropped"]

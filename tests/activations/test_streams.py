@@ -42,7 +42,7 @@ def test_a_context_ends_with_captures_in_flight(runs, how):
 def test_a_sticky_error_loses_what_follows_it_and_is_still_the_programs_to_see(runs):
     runs.run(STREAMS, "sticky_error")
 
-    assert runs.report()["activations"]["drops"] == {"device_error": 5}
+    assert runs.report()["activations"]["drops"] == {"device_error": 6}
 
 
 @pytest.mark.gpu_check

@@ -197,11 +197,11 @@ class Machine {
     const cutap_outcome outcome = step.kind == Step::health
                                       ? api_.tap_observe(tap_, &tensor, on)
                                       : api_.buffer_capture(buffer_, &tensor, on, 0, step.array);
-    REQUIRE(outcome != CUTAP_CAPTURE_REFUSED || fallible);
-    if (outcome == CUTAP_CAPTURE_REFUSED || !capturing || outcome == CUTAP_IN_GRAPH) return;
-    lacks_nodes_ = true;
-    // Any other failure during a capture is one drop, not one for each replay.
-    steps_known_ &= std::string_view(api_.last_error()).starts_with("staging_full");
+    REQUIRE(outcome != CUTAP_CAPTURE_REFUSED);
+    if (!capturing || outcome == CUTAP_IN_GRAPH) return;
+    const bool no_room = std::string_view(api_.last_error()).starts_with("staging_full");
+    lacks_nodes_ |= no_room;
+    steps_known_ &= no_room;  // Any other failure during a capture is one drop, not one for each replay.
   }
 
   void apply(const Step& step) {
@@ -213,10 +213,6 @@ class Machine {
     if (step.kind == Step::health) program::count("health_firings");
   }
 
- public:
-  bool fallible = false;  // cutap's own driver calls may fail.
-
- private:
   const Api& api_;
   const CUstream streams_[4] = {program::make_stream(), program::make_stream(), CU_STREAM_LEGACY,
                                 CU_STREAM_PER_THREAD};
@@ -305,7 +301,7 @@ SCENARIO(tour) {
   CUcontext context = program::use_device();
   const Api api(RTLD_DEFAULT);
   Machine machine(api, {.pool_bytes = 1 << 16, .arena_bytes = 1 << 16, .staging_bytes = 1 << 16});
-  machine.fallible = true;
+
   const std::vector<Step> steps = {
       {Step::add, 0, 1}, {Step::capture, 0}, {Step::health, 0}, {Step::add, 0, 10}};
   for (const Step& step : steps) machine.eager(step, 0);

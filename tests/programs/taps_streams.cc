@@ -222,6 +222,7 @@ SCENARIO(sticky_error) {
   CHECK_RESULT(cuStreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
   REQUIRE_DROP(buffer.capture(state.tensor(), stream), "device_error");
   REQUIRE_ERROR("CUDA_ERROR_ILLEGAL_ADDRESS");
+  REQUIRE_DROP(tap.observe(state.tensor(), stream), "device_error");
   account_for(buffer, 4);
   REQUIRE(cutap::flush_taps(program::patience));
   REQUIRE_EQ(tap.health().measured, 0);
