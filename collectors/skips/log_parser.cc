@@ -43,17 +43,22 @@ size_t escape_bytes(std::string_view text) {
 }
 
 // Drops escape sequences and stray control bytes in place, and ends a line at a carriage return, which is how
-// a progress bar starts over. `text[size]` must be NUL. Returns the new size.
+// a progress bar starts over. A no-break space, as web pages and chats put in, becomes a plain one.
+// `text[size]` must be NUL. Returns the new size.
 size_t keep_visible_text(char* text, size_t size) {
   size_t kept = 0;
   for (size_t at = 0; at < size;) {
-    const size_t plain = std::strcspn(text + at, "\r\x1b\a\b\f");
+    const size_t plain = std::strcspn(text + at, "\r\x1b\a\b\f\xc2");
     if (kept != at) std::memmove(text + kept, text + at, plain);
     kept += plain;
     at += plain;
     if (at == size) break;
     if (text[at] == '\x1b') {
       at += escape_bytes({text + at, size - at});
+    } else if (text[at] == '\xc2') {
+      const bool no_break_space = text[at + 1] == '\xa0';
+      text[kept++] = no_break_space ? ' ' : '\xc2';
+      at += no_break_space ? 2 : 1;
     } else if (text[at++] == '\r') {
       text[kept++] = '\n';
     }

@@ -1,5 +1,5 @@
 // Links: cutap_skips
-// Seeds: tests/data/logs. Any bytes must parse, and where the pieces are cut must not matter.
+// Any bytes must parse, and where the pieces are cut must not matter.
 #include <cstdint>
 #include <cstdlib>
 #include <string>

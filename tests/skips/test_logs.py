@@ -93,15 +93,16 @@ def test_interleaved_ranks_keep_their_own_stacks(skips_in, prefix, ending):
     ]
 
 
-PLAIN = "\n".join(skip_at("/srv/módel.py", 10)) + "\n"
+PLAIN = "\n".join(skip_at("/srv/módel_µ.py", 10)) + "\n"
 SAVED = {
     "first_line_prefixed": "[rank3]:" + GLOG.format(rank=3) + PLAIN,
     "colour_inside": PLAIN.replace("cudagraphs", "\x1b[01;31m\x1b[Kcudagraphs\x1b[m\x1b[K"),
-    "link": PLAIN.replace("/srv/módel.py", "\x1b]8;;file:///x\x1b\\/srv/módel.py\x1b]8;;\x1b\\"),
+    "link": PLAIN.replace("/srv/módel_µ.py", "\x1b]8;;file:///x\x1b\\/srv/módel_µ.py\x1b]8;;\x1b\\"),
     "progress_bar": "\r 50%|█████     | 5/10 [00:01<00:01]"
     + PLAIN.replace("\n", "\n\r 60%|██████    | 6/10\r", 3),
     "indentation_lost": "\n".join(line.strip() for line in PLAIN.split("\n")),
     "double_spaced": PLAIN.replace("\n", "\n\n"),
+    "copied_from_a_web_page": PLAIN.replace(" ", "\N{NO-BREAK SPACE}"),
     "old_mac": PLAIN.replace("\n", "\r"),
     "bom_and_stray_bytes": b"\xef\xbb\xbf\0\0\xff\xfe\x80" + PLAIN.encode() + b"\xc3\x1b",
     "traceback_follows": PLAIN + 'Traceback (most recent call last):\n  File "/srv/other.py", line 1, in f\n',
@@ -117,7 +118,7 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_logs_as_people_save_them(skips_in, form):
     [skip] = skips_in(SAVED[form])
-    assert (skip["reason"], skip["count"], skip["file"], skip["line"]) == ("cpu_op", 1, "/srv/módel.py", 10)
+    assert (skip["reason"], skip["count"], skip["file"], skip["line"]) == ("cpu_op", 1, "/srv/módel_µ.py", 10)
     assert skip["message"] == "skipping cudagraphs due to skipping cudagraphs due to cpu device (arg1_1)."
 
 
