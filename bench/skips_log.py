@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+COMMAND = Path(__file__).resolve().parents[1] / "build/bin/cutap"
 SKIP = (
     "[rank{rank}]:skipping cudagraphs due to mutated inputs (1 instances). Found from : \n"
     '[rank{rank}]:   File "/srv/app/model.py", line 33, in forward\n'
@@ -28,18 +29,19 @@ def unrelated_line(choose: random.Random) -> str:
             f"\x1b[36m(Worker pid=41{rank})\x1b[0m INFO request cmpl-{step:x} finished, finish_reason=stop\n",
             f"\r {step % 100}%|█████     | {step}/1000000 [10:01<10:01, 9.79it/s, loss={loss:.3f}]",
             f"[rank{rank}]:I0101 10:00:01.651000 100{rank} torch/_dynamo/guards.py:176] [7/0] recompiling\n",
+            f"[rank{rank}]:Traceback (most recent call last):\n"
             f'[rank{rank}]:  File "/srv/app/data.py", line {step % 900}, in load\n',
         ]
     )
 
 
 def write_log(path: Path, megabytes: int) -> int:
-    """Returns how many skips it holds: ten in each megabyte."""
+    """Returns how many skips it holds: about ten in each megabyte."""
     choose = random.Random(1)
     block = b""
     for skip in range(10):
         block += (
-            "".join(unrelated_line(choose) for _ in range(1250)) + "\n" + SKIP.format(rank=skip % 8)
+            "".join(unrelated_line(choose) for _ in range(1100)) + "\n" + SKIP.format(rank=skip % 8)
         ).encode()
     blocks = -(-megabytes * 10**6 // len(block))
     with path.open("wb") as log:
@@ -63,7 +65,7 @@ def timed(name: str, command: list[str], size: int) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
-    parser.add_argument("--command", default=str(Path(__file__).parents[1] / "build/bin/cutap"))
+    parser.add_argument("--command", default=os.environ.get("CUTAP_TEST_COMMAND", str(COMMAND)))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "train.log"

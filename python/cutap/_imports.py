@@ -31,6 +31,8 @@ def _watch(spec: ModuleSpec) -> None:
     # importlib clears `spec._initializing` after the module's body has run. Waiting for that, unlike wrapping
     # the loader, works for an import that has already begun and adds no frame to the program's tracebacks.
     original = type(spec)
+    if not issubclass(original, ModuleSpec):
+        return  # A finder's look-alike may not let its class be changed.
 
     class Watched(original):  # type: ignore[misc, valid-type]
         def __setattr__(self, attribute: str, value: object) -> None:

@@ -182,9 +182,10 @@ def _attach_to_compiled_graphs(output_code: ModuleType) -> None:
     def switch_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The BoxedBool that says whether this graph is to be graphed. Inductor clears it to skip."""
         for argument in (*args, *kwargs.values()):
-            value = argument.get("cudagraphs") if isinstance(argument, dict) else argument
-            if isinstance(value, output_code.BoxedBool):
-                return value
+            if isinstance(argument, output_code.BoxedBool):
+                return argument
+            if isinstance(argument, dict) and "cudagraphs" in argument:
+                return argument["cudagraphs"]
         raise LookupError("cudagraphs")
 
     def watch_switch(graph: Any, switch: Any) -> _Afterwards:
