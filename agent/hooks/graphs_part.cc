@@ -47,11 +47,13 @@ GraphsPart::GraphsPart(Agent& agent)
       module_loads(agent.recorder(), warm_up) {}
 
 void GraphsPart::tick() {
+  graphs.flush_events();
   captures.settle(false);
   module_loads.publish();
 }
 
 void GraphsPart::shutdown() {
+  graphs.flush_events();
   captures.settle(true);
   module_loads.publish();
 }

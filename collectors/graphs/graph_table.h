@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "collectors/graphs/event_batch.h"
 #include "collectors/graphs/span.h"
 #include "collectors/graphs/warm_up.h"
 #include "collectors/launches/handle_map.h"
@@ -65,8 +66,8 @@ class GraphTable {
     thread.add(launches_);
     thread.add(launch_time_, span.duration_ns());
     thread.add(replayed_kernels_, identity.kernels);
-    uint64_t& own_replays = replays_[thread.slot()].count;
-    thread.alone() ? record::add_alone(own_replays, 1) : record::add(own_replays, 1);
+    ThreadReplays& own = replays_[thread.slot()];
+    thread.alone() ? record::add_alone(own.count, 1) : record::add(own.count, 1);
     if (graph) record::add(graph->row->replays, 1);
     if (!graph || !graph->nodes_known) uncounted_.add();
 
@@ -75,7 +76,12 @@ class GraphTable {
     event.name = identity.name;
     event.amount = identity.kernels;
     event.correlation = correlation;
-    recorder_.emit(event);
+    own.events.add(recorder_, event);
+  }
+
+  // Counts are always current. The timeline lacks the last replays of a burst until this is called.
+  void flush_events() {
+    for (ThreadReplays& thread : replays_) thread.events.flush(recorder_);
   }
 
  private:
@@ -93,6 +99,7 @@ class GraphTable {
   };
   struct alignas(64) ThreadReplays {
     uint64_t count = 0;
+    EventBatch events;
   };
 
   const Live* live(const void* exec) const {

@@ -19,15 +19,17 @@ class HandleMap {
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
   uint32_t find(const void* handle) const {
-    const size_t first = home(handle);
-    for (size_t i = 0; i < kWindow; ++i) {
-      const Slot& slot = slots_[(first + i) % Slots];
-      if (slot.handle.load(std::memory_order_acquire) != handle) continue;  // Pairs with insert().
-      const uint32_t index = slot.index.load(std::memory_order_acquire);
-      // The slot may have passed to another handle between the two loads.
-      return handle && slot.handle.load(std::memory_order_relaxed) == handle ? index : kAbsent;
-    }
-    return kAbsent;
+    size_t at = home(handle);
+    for (size_t tries = 1; slots_[at].handle.load(std::memory_order_acquire) != handle; ++tries)
+      [[unlikely]] {
+        if (tries == kWindow) return kAbsent;
+        at = (at + 1) % Slots;
+      }
+    const uint32_t index = slots_[at].index.load(std::memory_order_acquire);  // These pair with insert().
+    // The slot may have passed to another handle between the two loads.
+    if (!handle || slots_[at].handle.load(std::memory_order_relaxed) != handle) [[unlikely]]
+      return kAbsent;
+    return index;
   }
 
   // False if there is no room. The handle must be absent.

@@ -43,7 +43,9 @@ class KernelTable {
   void on_launch(const record::ThreadWriter& thread, Lane& lane, uint32_t kernel) const {
     thread.add(launches_);
     uint64_t& count = lane[kernel < kMaxKernels ? kernel : kMaxKernels];
-    thread.alone() ? record::add_alone(count, 1) : record::add(count, 1);
+    if (thread.alone()) [[likely]]
+      return record::add_alone(count, 1);
+    record::add(count, 1);
   }
 
   void publish();

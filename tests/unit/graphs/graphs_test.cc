@@ -136,6 +136,23 @@ TEST(GraphTable, EveryReplayIsCountedPastEveryLimit) {
   EXPECT_EQ(snapshot.total("cutap_graph_uncounted_launches_total"), 10);
 }
 
+TEST(GraphTable, ALoneReplayIsOnTheTimelineAtOnceAndABurstAfterAFlush) {
+  record::Recorder recorder;
+  WarmUp warm_up(1);
+  const auto table = std::make_unique<GraphTable>(recorder, warm_up);
+  const record::ThreadWriter thread = recorder.join_thread();
+  const auto events = [&] { return Snapshot::parse(recorder.bytes()).frequent_events(); };
+  constexpr int64_t kStart = 1'000'000;
+  table->on_replay(thread, handle(0), {kStart}, 0);
+  EXPECT_EQ(events().size(), 1);
+
+  for (int64_t i = 1; i < 100; ++i) table->on_replay(thread, handle(0), {kStart + i}, 0);
+  table->flush_events();
+  int64_t expected = kStart;
+  for (const record::Event& event : events()) ASSERT_EQ(event.start_ns, expected++);
+  EXPECT_EQ(expected, kStart + 100);
+}
+
 TEST(KernelTable, TheBusiestKernelsGetTheRowsHoweverLateTheyCome) {
   record::Recorder recorder;
   const auto table = std::make_unique<KernelTable>(recorder);
