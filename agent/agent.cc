@@ -12,6 +12,7 @@
 
 #include "agent/bypass.h"
 #include "agent/identity.h"
+#include "agent/nvtx_part.h"
 #include "agent/python/entry.h"
 #include "device/cuda/driver.h"
 #include "record/folder.h"
@@ -54,7 +55,10 @@ Agent& Agent::get() {
   if (Agent* agent = current()) return *agent;
   Root& shared = root();
   // Not a mutex: a child forked just now must find it free.
-  while (shared.starting.exchange(true, std::memory_order_acquire)) usleep(50);
+  while (shared.starting.exchange(true, std::memory_order_acquire)) {
+    if (Agent* agent = current()) return *agent;
+    usleep(50);
+  }
   const struct Release {
     Root& held;
     ~Release() { held.starting.store(false, std::memory_order_release); }
@@ -68,6 +72,7 @@ Agent& Agent::get() {
     agent->recorder_.notice(
         "cannot start a thread, so copy timings and health arrive only at exit; raise the limit on threads");
   }
+  NvtxPart::start(*agent);
   return *agent;
 }
 

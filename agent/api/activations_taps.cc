@@ -1,5 +1,6 @@
 #include "agent/api/activations.h"
 #include "agent/api/devices.h"
+#include "agent/nvtx_part.h"
 
 namespace cutap::agent {
 namespace {
@@ -45,6 +46,7 @@ cutap_outcome fire_tap(Agent& agent, const cutap_capture& capture, const void* d
       .stream = capture.stream,
       .meta = meta,
       .queued = capture.buffer == nullptr || (capture.flags & CUTAP_CAPTURE_UNQUEUED) == 0};
+  const NvtxRange range(agent, nvtx::Category::tap, request.tap->text);
   view_tensor(capture.tensor, data, request.tensor);
   const bool on_host =
       capture.tensor.device_type == CUTAP_CPU || capture.tensor.device_type == dlpack_pinned_host;

@@ -9,10 +9,8 @@
 #include "agent/hooks/dispatch.h"
 #include "agent/hooks/graphs.h"
 #include "agent/hooks/launches.h"
-#include "agent/routes.h"
-#if __has_include("agent/hooks/nvtx.h")
 #include "agent/hooks/nvtx.h"
-#endif
+#include "agent/routes.h"
 
 namespace cutap::agent {
 namespace {
