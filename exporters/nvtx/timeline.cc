@@ -48,8 +48,8 @@ auto Timeline::attributes(Category category, const char* name) {
   event.category = static_cast<uint32_t>(category);
   event.colorType = NVTX_COLOR_ARGB;
   event.color = kCategoryLooks[event.category - 1].colour;
-  const uint64_t handle =
-      strings_.find(name, [&] { return reinterpret_cast<uint64_t>(nvtxDomainRegisterStringA(domain_, name)); });
+  const uint64_t handle = strings_.find(
+      name, [&] { return reinterpret_cast<uint64_t>(nvtxDomainRegisterStringA(domain_, name)); });
   if (handle != 0) {
     event.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
     event.message.registered = reinterpret_cast<nvtxStringHandle_t>(handle);
@@ -125,7 +125,8 @@ void Timeline::sample_copies() {
       if (!std::exchange(copies.was_busy, count != 0) && count == 0) continue;
       if (!std::exchange(copies.registered, true)) {
         const std::string name = (own != 0 ? "cutap's " : "") +
-                                 std::string(record::name_of(static_cast<CopyDirection>(direction))) + " copy ";
+                                 std::string(record::name_of(static_cast<CopyDirection>(direction))) +
+                                 " copy ";
         copies.bandwidth_counter = register_counter((name + "bandwidth").c_str(), "GB/s");
         copies.duration_counter = register_counter((name + "duration").c_str(), "us");
       }

@@ -15,8 +15,8 @@ namespace cutap::nvtx {
 
 enum class Category : uint32_t { capture = 1, instantiate, replay, copy, tap, skip, failure };
 
-// Ranges come from the caller, since a tool takes their times as they happen. Marks and counters come from the
-// record's events. Every `name` must live, unchanged, as long as the process.
+// Ranges come from the caller, since a tool takes their times as they happen. Marks and counters come from
+// the record's events. Every `name` must live, unchanged, as long as the process.
 class Timeline final : public record::EventListener {
  public:
   // Whether the environment names a tool. Without one, make no Timeline.

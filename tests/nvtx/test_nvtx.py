@@ -25,7 +25,9 @@ def nsight(module_runs, tmp_path_factory):
         pytest.skip("needs Nsight Systems: `scripts/setup nsys` installs it")
     report = tmp_path_factory.mktemp("nsight") / "report"
     options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export", "sqlite", "-o", report]
-    module_runs.run(NSYS, "profile", *options, "env", f"LD_PRELOAD={AGENT}", PROGRAM, "everything", preload=False)
+    module_runs.run(
+        NSYS, "profile", *options, "env", f"LD_PRELOAD={AGENT}", PROGRAM, "everything", preload=False
+    )
     database = sqlite3.connect(report.with_suffix(".sqlite"))
     yield database
     database.close()
@@ -93,7 +95,11 @@ def test_each_name_is_registered_once_and_never_mixed_up(runs):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("tool", [program("libnvtx_tool.so"), "/no/such/tool.so", "libm.so.6"], ids=["partial", "missing", "no tool"])
+@pytest.mark.parametrize(
+    "tool",
+    [program("libnvtx_tool.so"), "/no/such/tool.so", "libm.so.6"],
+    ids=["partial", "missing", "no tool"],
+)
 def test_a_missing_or_partial_tool_changes_nothing(runs, tool):
     for scenario in ("no_pending_dlerror", "everything"):
         assert runs.run(PROGRAM, scenario, env={"NVTX_INJECTION64_PATH": tool}).stderr == ""

@@ -1,4 +1,5 @@
-// Mistakes that a GPU may forgive and that the simulator must not, and the faults that it can be told to have.
+// Mistakes that a GPU may forgive and that the simulator must not, and the faults that it can be told to
+// have.
 #include <cupti.h>
 #include <dlfcn.h>
 
@@ -77,7 +78,8 @@ SCENARIO(missing_waits) {
 SCENARIO(work_ends_unasked) {
   const Bench b;
   static std::atomic<bool> ran = false;
-  CHECK(cuLaunchHostFunc(b.stream, [](void*) { ran = true; }, nullptr));
+  CHECK(cuLaunchHostFunc(
+      b.stream, [](void*) { ran = true; }, nullptr));
   while (!ran) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
