@@ -47,8 +47,14 @@ def share_code_between_layers() -> None:
                         number.value = dynamic(number.value)
 
 
+def is_exporting() -> bool:
+    """Dynamo runs this for real too. In PyTorch 2.11 it takes a traced is_exporting() to be always true."""
+    return bool(getattr(torch.compiler, "is_exporting", bool)())
+
+
 # What torch.compiler.assume_constant_result does, less the seconds that it takes to import Dynamo.
-vars(share_code_between_layers)["_dynamo_marked_constant"] = True
+for _function in (share_code_between_layers, is_exporting):
+    vars(_function)["_dynamo_marked_constant"] = True
 
 
 def only_inline(function: Callable[..., Any]) -> None:

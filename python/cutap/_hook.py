@@ -39,7 +39,6 @@ def _shared_state() -> Any:
 shared = _shared_state()
 _numbers: dict[int, _dynamo.Number] = {}
 _operator = getattr(torch.ops.cutap, _OPERATOR).default
-_is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def main_tensor(output: Any) -> Any:
@@ -83,7 +82,7 @@ def make_hook(
         if tensor is None:
             return
         if torch.compiler.is_compiling():
-            if not _is_exporting():
+            if not _dynamo.is_exporting():
                 _dynamo.share_code_between_layers()
                 _fire_in_graph(tensor, number.value)
         # Activation checkpointing runs the forward pass again during the backward one.
