@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 #include <numeric>
 #include <random>
@@ -82,12 +82,12 @@ bool measure(const Mix& mix, Decoder::NextRecord next_record, uint64_t records) 
   std::shuffle(order.begin(), order.end(), std::mt19937(std::random_device()()));
   std::vector<uint8_t> buffer;
   std::array<copies::Work, 128> room;
-  std::chrono::duration<double> spent{};
+  std::clock_t spent = 0;
   double early_mb = 0;
   uint64_t made = 0, decoded = 0;
   for (; made < records; made += kRecordsInBuffer) {
     fill(buffer, mix, made, order);
-    const auto start = std::chrono::steady_clock::now();
+    const std::clock_t start = std::clock();
     Decoder decoder(next_record, CUPTI_API_VERSION, buffer);
     for (auto batch = decoder.read(room); !batch.empty(); batch = decoder.read(room)) {
       work->add(batch);
@@ -98,11 +98,12 @@ bool measure(const Mix& mix, Decoder::NextRecord next_record, uint64_t records) 
     if (made % kFlushRecords < kRecordsInBuffer && made > 4 * kFlushRecords) {
       work->settle((made - 4 * kFlushRecords) * kRecordSpacingNs);
     }
-    spent += std::chrono::steady_clock::now() - start;
+    spent += std::clock() - start;
     if (early_mb == 0 && made >= records / 10) early_mb = resident_mb();
   }
   std::printf("%-44s %5.1f million a second; resident %.1f MB after a tenth, %.1f MB at the end\n", mix.name,
-              static_cast<double>(made) / spent.count() / 1e6, early_mb, resident_mb());
+              static_cast<double>(made) / static_cast<double>(spent) * CLOCKS_PER_SEC / 1e6, early_mb,
+              resident_mb());
   return decoded == made &&
          record::Snapshot::parse(recorder.bytes()).total(metric::cupti_records_lost.name) == 0;
 }

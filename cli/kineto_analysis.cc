@@ -99,12 +99,17 @@ std::vector<PageableCall> record_calls(const KinetoTrace& trace, record::Recorde
 void record_sites(std::vector<KinetoTrace::Scope>& scopes, std::vector<PageableCall> calls,
                   record::Recorder& recorder) {
   if (calls.empty()) return;
-  std::sort(scopes.begin(), scopes.end(), [](const auto& a, const auto& b) {
-    return std::tie(a.thread, a.start_ns, b.end_ns) < std::tie(b.thread, b.start_ns, a.end_ns);
-  });
   const auto place = [](const auto& interval) { return std::pair(interval.thread, interval.start_ns); };
   std::sort(calls.begin(), calls.end(),
             [&](const auto& a, const auto& b) { return place(*a.call) < place(*b.call); });
+  std::erase_if(scopes, [&](const KinetoTrace::Scope& scope) {
+    const auto next = std::partition_point(calls.begin(), calls.end(),
+                                           [&](const auto& c) { return place(*c.call) < place(scope); });
+    return next == calls.end() || next->call->thread != scope.thread || next->call->start_ns >= scope.end_ns;
+  });
+  std::stable_sort(scopes.begin(), scopes.end(), [](const auto& a, const auto& b) {
+    return std::tie(a.thread, a.start_ns, b.end_ns) < std::tie(b.thread, b.start_ns, a.end_ns);
+  });
 
   std::map<std::vector<std::string_view>, CopySiteRow> sites;
   std::vector<const KinetoTrace::Scope*> open;

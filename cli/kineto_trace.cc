@@ -57,11 +57,15 @@ class TraceParser {
   KinetoTrace parse(std::string_view text) {
     lazy::parser parser;
     lazy::document document = parser.iterate(text.data(), text.size(), text.size() + kTracePadding);
-    if (document.type() == lazy::json_type::array) {
-      read_events(document.get_array(), 1);
-      if (!saw_event_) throw Error("is a JSON list, but not of trace events");
-    } else {
-      read_top_level(document.get_object());
+    try {
+      read_document(document);
+    } catch (const simdjson::simdjson_error& error) {
+      const char* place = nullptr;
+      if (error.error() != simdjson::TAPE_ERROR ||
+          document.current_location().get(place) != simdjson::SUCCESS)
+        throw;
+      const auto line = 1 + std::count(text.data(), place, '\n');
+      throw Error("is not valid JSON near line " + std::to_string(line) + ": it was cut short or damaged");
     }
     if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) {
       throw Error("goes on after the end of the trace; give one trace at a time");
@@ -71,6 +75,12 @@ class TraceParser {
   }
 
  private:
+  void read_document(lazy::document& document) {
+    if (document.type() != lazy::json_type::array) return read_top_level(document.get_object());
+    read_events(document.get_array(), 1);
+    if (!saw_event_) throw Error("is a JSON list, but not of trace events");
+  }
+
   void read_top_level(lazy::object members) {
     bool found = false;
     for (lazy::field member : members) {

@@ -47,7 +47,7 @@ void ExposedTime::settle(std::uint64_t horizon) {
   for (Copy& copy : waiting_) {
     if (!due(copy)) continue;
     const std::uint64_t end = std::min(copy.end, horizon);
-    const std::uint64_t hidden = kernel_time_before(end) - kernel_time_before(copy.start);
+    const std::uint64_t hidden = kernel_time_between(copy.start, end);
     report_(copy.tag, end - copy.start - hidden);
     reported_until_ = std::max(reported_until_, end);
     copy.start = end;
@@ -87,6 +87,18 @@ void ExposedTime::forget_oldest_kernels() {
   forgotten_until_ = std::max(forgotten_until_, cut);
   busy_.erase(busy_.begin(), kept);
   merged_ = busy_.size();
+}
+
+// Most copies meet few kernels, which are quicker to add up than to search for.
+std::uint64_t ExposedTime::kernel_time_between(std::uint64_t start, std::uint64_t end) const {
+  auto busy =
+      std::partition_point(busy_.begin(), busy_.end(), [&](const Stretch& old) { return old.end <= start; });
+  std::uint64_t total = 0;
+  for (std::size_t met = 0; busy != busy_.end() && busy->start < end; ++busy) {
+    if (++met > 4) return kernel_time_before(end) - kernel_time_before(start);
+    total += std::min(busy->end, end) - std::max(busy->start, start);
+  }
+  return total;
 }
 
 std::uint64_t ExposedTime::kernel_time_before(std::uint64_t time) const {

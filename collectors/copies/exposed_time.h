@@ -43,6 +43,7 @@ class ExposedTime {
 
   void merge_kernels();
   void forget_oldest_kernels();
+  std::uint64_t kernel_time_between(std::uint64_t start, std::uint64_t end) const;
   std::uint64_t kernel_time_before(std::uint64_t time) const;
 
   Limits limits_;

@@ -159,6 +159,7 @@ REFUSALS = {
     "empty": (b"", "is empty"),
     "cut short": (TEXT[:-40].encode(), "cut short"),
     "cut after an event": (TEXT[: TEXT.index("}}") + 2].encode(), "cut short"),
+    "stray comma": (b'{"traceEvents": [\n{"ph": "X"},\n{"ph": "X",}]}', "near line 3"),
     "cut gzip": (DIALECTS["gzip"][:-20], "cut short"),
     "damaged gzip": (DIALECTS["gzip"][:-8] + bytes(8), "damaged gzip"),
     "text": (b"step 1: loss 0.5\n", "no profiler trace"),
