@@ -125,3 +125,16 @@ def test_pytorch_capture_failure(runs, offender, call, frame):
     assert (failure["call"], failure["mode"]) == (call, "global")
     assert (failure["thread"] == "watchdog") == (offender == "watchdog")
     assert frame in "\n".join(failure["stack"])
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(
+    "command", [("graphs_cudart",), ("graphs_life", "eager_kernels")], ids=lambda c: c[0]
+)
+def test_adds_no_error_to_the_drivers_log(runs, command):
+    def errors(preload):
+        env = {"CUDA_LOG_FILE": "stderr", "CUTAP_CUPTI": "off"}
+        done = runs.run(program(command[0]), *command[1:], preload=preload, env=env)
+        return re.findall(r"Returning .*", done.stderr)
+
+    assert errors(preload=True) == errors(preload=False)
