@@ -5,7 +5,13 @@
 namespace cutap::agent {
 namespace {
 
-constexpr int32_t dlpack_pinned_host = 3;
+// Pinned memory is the host's to read, and managed memory the device's.
+int32_t reader_of(int32_t dlpack_type) {
+  constexpr int32_t pinned = 3;
+  constexpr int32_t managed = 13;
+  if (dlpack_type == pinned) return CUTAP_CPU;
+  return dlpack_type == managed ? CUTAP_CUDA : dlpack_type;
+}
 
 activations::Tap& tap_behind(activations::Activations& collector, cutap_tap id) {
   activations::Tap* tap = collector.taps().find(id);
@@ -48,10 +54,8 @@ cutap_outcome fire_tap(Agent& agent, const cutap_capture& capture, const void* d
       .queued = capture.buffer == nullptr || (capture.flags & CUTAP_CAPTURE_UNQUEUED) == 0};
   const NvtxRange range(agent, nvtx::Category::tap, request.tap->text);
   view_tensor(capture.tensor, data, request.tensor);
-  const bool on_host =
-      capture.tensor.device_type == CUTAP_CPU || capture.tensor.device_type == dlpack_pinned_host;
-  const int32_t type = on_host ? CUTAP_CPU : capture.tensor.device_type;
-  const int32_t index = on_host ? 0 : capture.tensor.device_index;
+  const int32_t type = reader_of(capture.tensor.device_type);
+  const int32_t index = type == CUTAP_CPU ? 0 : capture.tensor.device_index;
 
   activations::Buffer* buffer = capture.buffer != nullptr ? &buffer_behind(capture.buffer) : nullptr;
   std::string problem;

@@ -73,7 +73,9 @@ DestroyGraph::DestroyGraph(Call& call, CUgraph graph) {
 
 void Clone::after(CUresult result) {
   activations::Replays* replays = replays_of(call_);
-  if (result == CUDA_SUCCESS && replays != nullptr) replays->graph_cloned(*clone_, original_);
+  if (result != CUDA_SUCCESS || replays == nullptr) return;
+  replays->graph_cloned(*clone_, original_,
+                        [&](const void* node) { return device::node_in_clone(node, *clone_); });
 }
 
 void AddNode::after(CUresult result) {

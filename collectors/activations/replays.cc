@@ -68,12 +68,25 @@ void Replays::graph_destroyed(Handle graph) {
   forget_graph(graph, /*stale=*/false);
 }
 
-void Replays::graph_cloned(Handle clone, Handle original) {
-  const std::lock_guard lock(mutex_);
+void Replays::graph_cloned(Handle clone, Handle original, const std::function<Handle(Handle node)>& twin) {
+  std::unique_lock lock(mutex_);
   forget_graph(clone, /*stale=*/true);
   std::vector<Use> uses;
   gather_uses(original, true, uses);
-  if (!uses.empty()) graphs_[clone].uses = std::move(uses);
+  if (uses.empty()) return;
+  graphs_[clone].uses = std::move(uses);
+
+  std::vector<std::pair<Handle, std::weak_ptr<Recording>>> nodes;
+  for (const Handle node : graphs_[original].nodes) {
+    const auto [first, last] = nodes_.equal_range(node);
+    nodes.insert(nodes.end(), first, last);
+  }
+  lock.unlock();
+  for (auto& node : nodes) node.first = twin(node.first);
+  lock.lock();
+  for (const auto& node : nodes) {
+    if (node.first != nullptr) graphs_[clone].nodes.push_back(nodes_.insert(node)->first);
+  }
 }
 
 void Replays::child_added(Handle parent, Handle node, Handle child) {

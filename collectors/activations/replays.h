@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -33,7 +34,8 @@ class Replays {
   // `graph` holds what was captured, and is null if nothing does. `fresh` says that the capture made it.
   void capture_ended(uint64_t capture, Handle graph, bool succeeded, bool fresh);
 
-  void graph_cloned(Handle clone, Handle original);  // With no original, a new and empty graph.
+  // With no original, a new and empty graph. `twin` gives the clone's copy of a node, or null.
+  void graph_cloned(Handle clone, Handle original, const std::function<Handle(Handle node)>& twin);
   void child_added(Handle parent, Handle node, Handle child);
   void body_added(Handle parent, Handle body);  // Of a conditional node.
   // A node was disabled, destroyed or given other parameters. `child` is the graph that it now runs, if any.

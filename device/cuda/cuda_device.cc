@@ -225,6 +225,14 @@ std::optional<uint64_t> cuda_capture_id(Stream stream) {
   return id;
 }
 
+const void* node_in_clone(const void* node, void* clone) {
+  CUgraphNode twin = nullptr;
+  auto* original = static_cast<CUgraphNode>(const_cast<void*>(node));
+  return CUTAP_DRIVER(cuGraphNodeFindInClone)(&twin, original, static_cast<CUgraph>(clone)) == CUDA_SUCCESS
+             ? twin
+             : nullptr;
+}
+
 std::unique_ptr<Device> make_cuda_device(Backend& backend, int32_t index, const void* context) {
   return std::make_unique<CudaDevice>(backend, index, context);
 }

@@ -53,6 +53,13 @@ def test_a_backend_without_statistics_has_raw_capture_and_says_that_health_is_of
     assert "health_off" in [finding["kind"] for finding in runs.report()["findings"]]
 
 
+def test_the_bytes_queued_on_the_copy_engine_are_bounded(runs):
+    env = {"CUTAP_TAP_CHUNK": "4K", "CUTAP_TAP_IN_FLIGHT": "12K"}
+    counts = json.loads(runs.run(program("taps_buffers"), "pacing", "toy:1", env=env).stdout)
+
+    assert 4096 < counts["most_bytes_in_flight"] <= 12288
+
+
 def test_strided_tensors_arrive_when_the_driver_refuses_our_kernels(runs):
     runs.run(program("taps_buffers"), "layouts", "cuda:0", env={"CUSIM_FAIL": "cuModuleLoadData:1+:222"})
 

@@ -25,7 +25,7 @@ def test_tensors_of_many_chunks_arrive_whole(runs):
     assert runs.metrics().total("cutap_activation_captures_total") == 16
 
 
-@pytest.mark.parametrize("scenario", ["steady_state", "memory_comes_back", "two_devices"])
+@pytest.mark.parametrize("scenario", ["managed_memory", "steady_state", "memory_comes_back", "two_devices"])
 def test_device_resources(runs, scenario):
     runs.run(STREAMS, scenario)
 

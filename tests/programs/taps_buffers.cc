@@ -291,6 +291,19 @@ SCENARIO(events) {
   REQUIRE_EQ(cutap_buffer_take(buffer.get(), 1000, &packet), CUTAP_NO_PACKET);
 }
 
+// For the toy, which knows how much was queued on it.
+SCENARIO(pacing) {
+  const AnyDevice device;
+  const Rows rows(device);
+  const ActivationBuffer buffer(device.name, roomy);
+  for (int i = 0; i < 8; ++i) rows.capture(buffer, i);
+  buffer.capture(rows.tensor(0, Rows::count), device.stream);
+  for (int i = 0; i < 8; ++i) NEXT_PACKET(buffer, i);
+  REQUIRE_EQ(buffer.drain().value().data<float>()[Rows::count * row - 1], Rows::count - 1);
+  const toy::Locked locked;
+  program::count("most_bytes_in_flight", static_cast<int64_t>(toy::most_outbound_bytes));
+}
+
 SCENARIO(mistakes) {
   const AnyDevice device;
   const Rows rows(device);

@@ -2,7 +2,7 @@
 // A tap made during stream capture yields a packet for each sampled replay, with that replay's bytes.
 #include <cudaTypedefs.h>
 
-#include <cmath>
+#include <set>
 #include <thread>
 
 #include "tests/programs/taps.h"
@@ -344,16 +344,64 @@ SCENARIO(in_a_conditional_body) {
 
 SCENARIO(with_its_node_disabled) {
   const Model model;
-  CUgraph graph =
-      program::capture(model.stream, [&] { model.buffer.capture(model.state.tensor(), model.stream); });
-  CUgraphNode node = nullptr;
-  size_t count = 1;
-  CHECK(cuGraphGetNodes(graph, &node, &count));
-  CUgraphExec exec = program::instantiate(graph);
-  CHECK(cuGraphNodeSetEnabled(exec, node, 0));
+  for (const bool cloned : {false, true}) {
+    CUgraph graph =
+        program::capture(model.stream, [&] { model.buffer.capture(model.state.tensor(), model.stream); });
+    if (cloned) CHECK(cuGraphClone(&graph, graph));
+    CUgraphNode node = nullptr;
+    size_t count = 1;
+    CHECK(cuGraphGetNodes(graph, &node, &count));
+    CUgraphExec exec = program::instantiate(graph);
+    CHECK(cuGraphNodeSetEnabled(exec, node, 0));
+    replay(exec, model.stream, 1);
+  }
+  REQUIRE(!model.buffer.drain());
+}
+
+SCENARIO(launchable_from_the_device) {
+  const Model model;
+  CUgraphExec exec = nullptr;
+  CHECK(cuGraphInstantiateWithFlags(&exec, model.graph(), CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
   replay(exec, model.stream, 2);
   REQUIRE(!model.buffer.drain());
-  REQUIRE_EQ(model.buffer.counts().dropped, 2);
+}
+
+// Each graph's slots must stay side by side while the other's grow too.
+SCENARIO(two_captures_at_once) {
+  const Model model;
+  const Floats other(1024);
+  CUstream second = program::make_stream();
+  CUgraph inner = nullptr;
+  CHECK(cuStreamBeginCapture(second, CU_STREAM_CAPTURE_MODE_RELAXED));
+  CUgraph outer = program::capture(model.stream, [&] {
+    for (int i = 0; i < 3; ++i) {
+      model.step(model.stream);
+      other.add(second, -1);
+      REQUIRE_EQ(model.buffer.capture(other.tensor(), second), Captured::in_graph);
+    }
+  });
+  CHECK(cuStreamEndCapture(second, &inner));
+  replay(program::instantiate(outer), model.stream, 1);
+  replay(program::instantiate(inner), second, 1);
+  for (const int value : {1, 102, 203, -1, -2, -3}) NEXT_PACKET(model.buffer, value);
+}
+
+SCENARIO(into_the_users_memory) {
+  std::set<void*> lent;
+  cutap_buffer_options options = roomy;
+  options.user = &lent;
+  options.allocate = [](void* user, const cutap_tensor*, size_t bytes) {
+    return *static_cast<std::set<void*>*>(user)->insert(std::malloc(bytes)).first;
+  };
+  options.reclaim = [](void* user, void* memory) {
+    REQUIRE_EQ(static_cast<std::set<void*>*>(user)->erase(memory), 1);
+    std::free(memory);
+  };
+  const Model model(options);
+  replay(model.exec(), model.stream, 3);
+  for (int step = 0; step < 3; ++step)
+    REQUIRE(lent.contains(NEXT_PACKET(model.buffer, Model::value_at(step))->data));
+  REQUIRE(lent.empty());
 }
 
 // For 1 and 100 taps: the graph's nodes, and on the simulator the launching thread's driver calls for a

@@ -101,6 +101,18 @@ SCENARIO(bulk) {
   }
 }
 
+// DLPack has a device type of its own for it.
+SCENARIO(managed_memory) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  CUdeviceptr data = 0;
+  CHECK(cuMemAllocManaged(&data, 4096, CU_MEM_ATTACH_GLOBAL));
+  CHECK(program::fill(stream, data, 1024, 6));
+  const ActivationBuffer buffer("cuda:0", roomy);
+  buffer.capture(cutap::Tensor(reinterpret_cast<void*>(data), cutap::float32, {1024}).on(13), stream);
+  NEXT_PACKET(buffer, 6);
+}
+
 SCENARIO(steady_state) {
   program::use_device();
   CUstream stream = program::make_stream();

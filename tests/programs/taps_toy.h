@@ -37,6 +37,8 @@ struct Mark {
 using Event = std::shared_ptr<Mark>;
 
 inline std::mutex mutex;
+inline size_t outbound_bytes = 0;  // Queued for the host.
+inline size_t most_outbound_bytes = 0;
 inline thread_local int32_t current = 0;
 inline thread_local bool inside = false;  // So that a test can leave the toy's own allocations out.
 
@@ -106,9 +108,15 @@ inline cutap_backend backend() {
       .allocate = [](void*, size_t bytes, void** memory) { return posix_memalign(memory, 256, bytes); },
       .free = [](void*, void* memory) { std::free(memory); },
       .copy =
-          [](void*, void* to, const void* from, size_t bytes, cutap_direction, cutap_stream stream) {
+          [](void*, void* to, const void* from, size_t bytes, cutap_direction direction,
+             cutap_stream stream) {
             const Locked locked;
-            return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+            const size_t outbound = direction == CUTAP_TO_HOST ? bytes : 0;
+            most_outbound_bytes = std::max(most_outbound_bytes, outbound_bytes += outbound);
+            return enqueue(stream, [=] {
+              std::memcpy(to, from, bytes);
+              outbound_bytes -= outbound;
+            });
           },
       .create_stream =
           [](void*, cutap_stream* stream) {
