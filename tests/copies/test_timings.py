@@ -6,7 +6,7 @@ import time
 import pytest
 from copies.tools import COPIES, by_kind, expected_sizes, findings, run, sizes
 
-from harness.runs import ON_GPU
+from harness.runs import ON_GPU, program
 
 pytestmark = [pytest.mark.gpu_check, pytest.mark.native]
 
@@ -50,6 +50,20 @@ def test_every_copy_call_is_counted_by_both_sources(runs):
 
     assert sizes(report["copy_requests"]) == expected
     assert sizes(report["copies"]) == expected
+
+
+@pytest.mark.parametrize("level", ["copies", "kernels"])
+def test_our_own_copies_are_told_apart(runs, level):
+    runs.run(program("copies_own"), "eager_and_replayed", env={"CUTAP_CUPTI": level})
+    report = runs.report()
+
+    assert (
+        sizes(report["copies"])
+        == sizes(report["copy_requests"])
+        == {"d2h pinned count": 3, "d2h pinned bytes": 300}
+    )
+    assert runs.metrics().total("cutap_copy_bytes_total", direction="d2h", origin="cutap") >= 6 * 4096
+    assert by_kind(report["own_copies"]).keys() == {"d2d none", "d2h pinned"}
 
 
 def test_peer_copies(runs):
