@@ -25,10 +25,11 @@ COMMAND = Path(os.environ.get("CUTAP_TEST_COMMAND", Path(__file__).resolve().par
 PAGE = 4096
 
 
-def demo_record(folder: Path) -> Path:
-    demo = [str(COMMAND), "demo", "--simulate", "--seconds", "2", "--listen", "off", "--dir", str(folder)]
-    subprocess.run(demo, check=True, capture_output=True)
-    return next(folder.glob("*.cutap"))
+def demo_record() -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        demo = [str(COMMAND), "demo", "--simulate", "--seconds", "2", "--listen", "off", "--dir", folder]
+        subprocess.run(demo, check=True, capture_output=True)
+        return next(Path(folder).glob("*.cutap")).read_bytes()
 
 
 def write_copy(record: bytes, path: Path, instance: int, last_seen_ns: int) -> None:
@@ -124,12 +125,13 @@ def with_leftovers(record: bytes, folder: Path) -> None:
             leave_records()
             first, _ = fetch(port)
             print(
-                f"With 10,000 leftover records: {first:.1f} ms the first time, then {median_ms(port):.1f} ms"
+                f"10,000 leftover records appear: {first:.1f} ms once, then {median_ms(port):.1f} ms"
             )
         with served(folder) as port:
             start = time.perf_counter()
             during = [fetch(port)[0]]
             while len(os.listdir(folder)) > 64 + 256:
+                assert time.perf_counter() - start < 60, "the leftover records were not pruned"
                 during.append(fetch(port)[0])
             seconds = time.perf_counter() - start
             print(f"While a new server prunes them, in {seconds:.2f} s: at worst {max(during):.1f} ms")
@@ -142,7 +144,7 @@ def main() -> None:
     chosen = parser.parse_args().record
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with tempfile.TemporaryDirectory() as folder:
-        record = (chosen or demo_record(Path(folder, "demo"))).read_bytes()
+        record = chosen.read_bytes() if chosen else demo_record()
         by_processes(record, Path(folder))
         with_leftovers(record, Path(folder))
 

@@ -1,6 +1,7 @@
 #include "cli/server.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <prometheus/exposer.h>
 
 #include <cerrno>
@@ -26,6 +27,10 @@ std::string why_not_listening(const Address& address) {
 
 Server::Server(const Address& address, const std::string& folder, int threads)
     : records_(make_collectable(folder)) {
+  // Each thread's arena would keep the memory of a whole scrape.
+  mallopt(M_ARENA_MAX, 1);
+  // Sets old records aside, so that the first scraper does not wait for that.
+  records_->Collect();
   try {
     exposer_ = std::make_unique<prometheus::Exposer>(
         std::vector<std::string>{"listening_ports", address.text(), "num_threads", std::to_string(threads),

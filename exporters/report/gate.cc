@@ -28,6 +28,9 @@ Gate::Gate(std::string_view choices) {
   }
   if (chosen_.empty()) throw std::invalid_argument("--fail-on names no kind of finding. " + gate_choices());
   chosen_.push_back(Kind::nothing_observed);
+  // Nor does the lack of a skip prove anything when PyTorch's decisions cannot be seen.
+  const auto of_skips = [](Kind kind) { return info(kind).area == info(Kind::observer_off).area; };
+  if (std::any_of(chosen_.begin(), chosen_.end(), of_skips)) chosen_.push_back(Kind::observer_off);
 }
 
 void Gate::choose(std::string choice) {

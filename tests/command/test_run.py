@@ -174,6 +174,8 @@ def test_the_program_and_its_status_outlive_the_server(runs):
         ("fault partition", "skip", None),
         ("fault capture_failure", "error", "capture_failure"),
         ("fault capture_failure", "copies", None),
+        ("fault observer_off", "rerecord", "observer_off"),
+        ("fault observer_off", "graphs", None),
         ("idle", "skip", "nothing_observed"),
     ],
 )

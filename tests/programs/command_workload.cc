@@ -103,12 +103,13 @@ SCENARIO(busy) {
   for (pollfd input{STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 5) == 0;) loop.run(1);
 }
 
-// FAULT is skip, partition or capture_failure.
+// FAULT is skip, partition, observer_off or capture_failure.
 SCENARIO(fault) {
   Loop("decode").run(1);
   const std::string fault = program::argument(0);
   if (fault == "skip") report_skip("skip", "mutated_inputs", "model.py");
   if (fault == "partition") report_skip("partition", "cpu_op", "model.py");
+  if (fault == "observer_off") REQUIRE(cutap_report_inductor_state("unsupported") == CUTAP_OK);
   if (fault == "capture_failure") break_capture();
 }
 
