@@ -124,9 +124,7 @@ def with_leftovers(record: bytes, folder: Path) -> None:
             print(f"\n64 processes alone: {median_ms(port):.1f} ms")
             leave_records()
             first, _ = fetch(port)
-            print(
-                f"10,000 leftover records appear: {first:.1f} ms once, then {median_ms(port):.1f} ms"
-            )
+            print(f"10,000 leftover records appear: {first:.1f} ms once, then {median_ms(port):.1f} ms")
         with served(folder) as port:
             start = time.perf_counter()
             during = [fetch(port)[0]]

@@ -82,13 +82,16 @@ LiveView::Row LiveView::row_of(const record::Snapshot& snapshot, double elapsed_
 // A finding that has no time of its own dates from when it appeared here or last grew, or from the last end.
 void LiveView::date_findings(std::vector<Finding> findings, int64_t now_ns) {
   int64_t latest_ns = 0;
-  for (const Row& row : rows_) latest_ns = std::max(latest_ns, row.process.alive ? now_ns : row.process.last_seen_ns);
+  for (const Row& row : rows_)
+    latest_ns = std::max(latest_ns, row.process.alive ? now_ns : row.process.last_seen_ns);
   for (Finding& finding : findings) {
     if (finding.last_seen_ns != 0) continue;
     const auto same = std::find_if(findings_.begin(), findings_.end(), [&](const Finding& old) {
       return old.kind == finding.kind && old.summary == finding.summary && old.count == finding.count;
     });
-    finding.last_seen_ns = same != findings_.end() ? same->last_seen_ns : static_cast<uint64_t>(rows_.empty() ? now_ns : latest_ns);
+    finding.last_seen_ns = same != findings_.end()
+                               ? same->last_seen_ns
+                               : static_cast<uint64_t>(rows_.empty() ? now_ns : latest_ns);
   }
   // By the age that is shown, so that those which keep happening stay in their order, worst first.
   const auto age = [now = static_cast<uint64_t>(now_ns)](const Finding& one) {

@@ -1,5 +1,6 @@
 #include "exporters/trace/follower.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "record/folder.h"
@@ -24,8 +25,11 @@ std::chrono::milliseconds Follower::look(bool last) {
     }
     done_.insert(path);
   }
-  const bool filling_fast = trace_.events() - before > record::kFrequentEvents.capacity / 16;
-  return std::chrono::milliseconds(filling_fast ? 0 : 10);
+  // CUPTI delivers in bursts, so one quiet look does not mean that the rush is over.
+  constexpr std::chrono::microseconds kLongestPause{10'000}, kSlowing{100};
+  const bool filling_fast = trace_.events() - before > record::kFrequentEvents.capacity / 8;
+  pause_ = filling_fast ? std::chrono::microseconds(0) : std::min(pause_ + kSlowing, kLongestPause);
+  return std::chrono::floor<std::chrono::milliseconds>(pause_);
 }
 
 }  // namespace cutap::trace

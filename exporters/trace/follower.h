@@ -22,6 +22,7 @@ class Follower {
   const std::string folder_;
   const std::string run_;
   std::set<std::string> done_;  // Records of other runs, and of processes that have ended.
+  std::chrono::microseconds pause_{0};
 };
 
 }  // namespace cutap::trace

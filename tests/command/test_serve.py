@@ -193,7 +193,8 @@ def test_hostile_and_countless_names_give_a_valid_bounded_scrape(runs):
     assert metrics.total("cutap_graph_launches_total") == 1
 
 
-def test_a_version_1_record_gives_the_golden_scrape(runs):
+def test_a_version_1_record_gives_the_golden_scrape_a_report_and_a_trace(runs):
+    """The record is the demo's. Every later release must read it, so never make it again."""
     runs.folder.mkdir()
     record = gzip.decompress((DATA / "record-v1.cutap.gz").read_bytes())
     (runs.folder / "v1.cutap").write_bytes(restamped(record, instance=1, age_seconds=0))
@@ -201,5 +202,14 @@ def test_a_version_1_record_gives_the_golden_scrape(runs):
     served = scrape(serve(runs))
 
     assert_valid(served)
-    golden = comparable(Metrics((DATA / "record-v1.prom").read_text()))
-    assert comparable(served) == comparable(runs.metrics()) == golden
+    golden = Metrics((DATA / "record-v1.prom").read_text())
+    assert comparable(served) == comparable(runs.metrics()) == comparable(golden)
+    report = runs.report()
+    assert report["graphs"]["launches"] == golden.total("cutap_graph_launches_total")
+    assert sum(row["bytes"] for row in report["copies"]) == golden.total(
+        "cutap_copy_bytes_total", origin="app"
+    )
+    assert "try_to_capture_sampler" in report["capture_failures"][0]["stack"][0]
+    assert report["skips"][0]["message"] == "the sampler reads its token on the host"
+    assert "layers.2.mlp" in report["findings"][1]["summary"]
+    assert '"name":"instantiate decode"' in runs.cutap("trace", "-o", "-").stdout

@@ -75,6 +75,25 @@ def test_calls_and_their_device_work_share_a_clock_and_are_joined_by_arrows(runs
     assert trace.lost() == 0
 
 
+@pytest.mark.gpu_bench
+@pytest.mark.parametrize("level", ["copies", "kernels"])
+def test_how_much_of_a_launch_bound_loop_a_trace_keeps(runs, tmp_path, measure, level):
+    file = tmp_path / "trace.json"
+    done = runs.cutap(
+        "run", "--listen", "off", "--cupti", level, "--trace", file, "--", WORKLOAD, "steps", 50_000, input=""
+    )
+
+    counts = re.search(r"wrote ([\d,]+) events.*?(?:where ([\d,]+) more|\n)", done.stderr)
+    kept, lost = (int(count.replace(",", "")) for count in counts.groups("0"))
+    assert kept + lost >= 50_000 * (5 if level == "copies" else 9)
+    measure(f"run --trace at level {level}: events kept", 100 * kept / (kept + lost), "%")
+    measure(
+        f"run --trace at level {level}: events offered",
+        (kept + lost) / runs.report()["processes"][0]["seconds"],
+        "a second",
+    )
+
+
 def test_a_live_process_and_a_killed_one_can_both_be_traced(runs):
     live, killed = (start_workload(runs, "steps", 2 + rank, env={"RANK": rank}) for rank in range(2))
     killed.kill()
