@@ -71,7 +71,8 @@ template <class Api, Area Outer, class... Args>
 }
 
 template <class Api, class... Args>
-CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...), Args... args) {
+[[gnu::always_inline]] inline CUresult dispatch_inline(const char* name, bool per_thread,
+                                                       CUresult (*real)(Args...), Args... args) {
   ThreadState* thread = Agent::thread();
   // A driver that forwards to another, as WSL's does, comes back through here for the same call.
   if (thread == nullptr || thread->in_hook || device::OwnCalls::active()) [[unlikely]]
@@ -89,6 +90,13 @@ CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...), 
   Call call{*thread, name, per_thread};
   contain(call, [&] { call.agent().on_driver_call(); });
   return observe<Api, Area::core>(call, scope.error, real, args...);
+}
+
+// One copy, for all of a function's wrappers.
+template <class Api, class... Args>
+[[gnu::noinline]] CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...),
+                                    Args... args) {
+  return dispatch_inline<Api>(name, per_thread, real, args...);
 }
 
 }  // namespace cutap::agent

@@ -38,6 +38,9 @@ struct Wrappers<Row, CUresult (*)(Args...)> {
     const auto real = reinterpret_cast<CUresult (*)(Args...)>(found);
     if constexpr (std::is_same_v<typename Row::Api, api_cuGetProcAddress>) {
       return look_up(real, args...);
+    } else if constexpr (std::is_same_v<typename Row::Api, api_cuLaunchKernel>) {
+      // Five of its arguments are on the stack, and another call would copy them again.
+      return dispatch_inline<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
     } else {
       return dispatch<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
     }
