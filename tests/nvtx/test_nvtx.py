@@ -41,7 +41,8 @@ def test_nsight_systems_shows_ranges_and_marks(nsight):
         FROM NVTX_EVENTS event
         JOIN StringIds string ON string.id = event.textId
         JOIN NVTX_EVENTS domain ON domain.eventType = {create_domain} AND domain.domainId = event.domainId
-        JOIN NVTX_EVENTS category ON category.eventType = {name_category} AND category.category = event.category
+        JOIN NVTX_EVENTS category
+            ON category.eventType = {name_category} AND category.category = event.category
     """).fetchall()
 
     assert Counter(row[:4] for row in rows) == {
