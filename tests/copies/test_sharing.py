@@ -227,6 +227,24 @@ def test_torch_profiler_gets_complete_events(runs, tmp_path, when, level, state)
 
 
 @pytest.mark.gpu_check
+def test_tracing_can_be_paused_and_resumed(profile):
+    seen, _ = profile("windows", LD_PRELOAD=None)
+
+    assert seen == {"copies": 5, "replays": 4, "buffers_out": 0}
+
+
+@pytest.mark.gpu_bench
+def test_what_each_part_of_cupti_costs(runs, cupti_folder, measure):
+    path = f"{cupti_folder}:{runs.environment()['LD_LIBRARY_PATH']}"
+    done = runs.run(PROFILER, "costs", preload=False, env={"LD_LIBRARY_PATH": path}, timeout=20)
+
+    times = {name[2:-3]: ns for name, ns in json.loads(done.stdout).items() if ": " in name}
+    for name, ns in times.items():
+        measure(name, ns / 1000, "us")
+    assert times
+
+
+@pytest.mark.gpu_check
 @pytest.mark.parametrize(("level", "expected"), [("copies", {"replays": 2}), ("kernels", {"kernels": 7})])
 def test_raw_buffers_are_saved(runs, cupti_folder, artifacts, level, expected):
     path = f"{cupti_folder}:{runs.environment()['LD_LIBRARY_PATH']}"

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -236,6 +237,115 @@ SCENARIO(in_forked_child) {
   int status = -1;
   REQUIRE(waitpid(child, &status, 0) == child && status == 0);
   workload.run();
+}
+
+namespace {
+
+template <class Step>
+void note_median(const std::string& name, int repeats, Step&& step) {
+  std::vector<uint64_t> times(repeats);
+  for (uint64_t& time : times) {
+    const uint64_t start = monotonic_ns();
+    step();
+    time = monotonic_ns() - start;
+  }
+  std::sort(times.begin(), times.end());
+  program::count(name + "_ns", static_cast<int64_t>(times[times.size() / 2]));
+}
+
+void set_tracing(bool on) {
+  for (const auto kind :
+       {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_GRAPH_TRACE}) {
+    on ? CHECK_CUPTI(cuptiActivityEnable, kind) : CHECK_CUPTI(cuptiActivityDisable, kind);
+  }
+}
+
+}  // namespace
+
+// What a launch, a copy and a replay cost as each part of CUPTI comes and goes.
+SCENARIO(costs) {
+  Workload work;
+  const int repeats = program::simulated() ? 3 : 300;
+  const auto measure = [&](const std::string& stage) {
+    CUgraphExec exec = program::instantiate(program::capture(work.stream, [&] {
+      for (int node = 0; node < 100; ++node) CHECK(program::noop(work.stream));
+    }));
+    const auto wait = [&] { CHECK(cuStreamSynchronize(work.stream)); };
+    note_median(stage + ": 100 launches", repeats, [&] {
+      for (int i = 0; i < 100; ++i) CHECK(program::noop(work.stream));
+      wait();
+    });
+    note_median(stage + ": a copy each way", repeats, [&] {
+      CHECK(cuMemcpyHtoDAsync(work.device, work.pinned, 8, work.stream));
+      CHECK(cuMemcpyDtoHAsync(work.pinned, work.device, 8, work.stream));
+      wait();
+    });
+    note_median(stage + ": a replay of 100", repeats, [&] {
+      CHECK(cuGraphLaunch(exec, work.stream));
+      wait();
+    });
+  };
+  measure("0 cold");
+  measure("1 alone");
+  load_cupti();
+  CUpti_SubscriberHandle subscriber = nullptr;
+  CHECK_CUPTI(cuptiSubscribe, &subscriber, ignore_callback, nullptr);
+  CHECK_CUPTI(cuptiActivityRegisterCallbacks, lend_buffer, read_buffer);
+  measure("2 subscribed");
+  const auto set_callbacks = [&](uint32_t on) {
+    for (const auto call :
+         {CUPTI_DRIVER_TRACE_CBID_cuMemcpyHtoDAsync_v2, CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoHAsync_v2,
+          CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch}) {
+      CHECK_CUPTI(cuptiEnableCallback, on, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, call);
+    }
+  };
+  set_callbacks(1);
+  measure("3 callbacks");
+  CHECK_CUPTI(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_MEMCPY);
+  measure("4 and copies");
+  set_tracing(true);
+  measure("5 and replays");
+  set_tracing(false);
+  measure("6 kinds disabled");
+  set_callbacks(0);
+  measure("7 callbacks disabled");
+  collect();
+  CHECK_CUPTI(cuptiUnsubscribe, subscriber);
+  measure("8 unsubscribed");
+  CHECK_CUPTI(cuptiFinalize);
+  measure("9 finalized");
+}
+
+// Tracing is switched off and on by another thread, beside a long kernel and an open capture.
+SCENARIO(windows) {
+  CHECK(cuInit(0));
+  load_cupti();
+  first_call("subscribe");
+  CHECK_CUPTI(cuptiActivityRegisterCallbacks, lend_buffer, read_buffer);
+  set_tracing(true);
+  Workload made_while_on;
+  const auto switch_beside_work = [&](bool on) {
+    CHECK(program::spin(made_while_on.stream, 200'000));
+    CHECK(cuMemcpyHtoDAsync(made_while_on.device, made_while_on.pinned, 8, made_while_on.stream));
+    CUstream other = program::make_stream();
+    program::instantiate(program::capture(other, [&] {
+      CHECK(program::noop(other));
+      std::thread([&] {
+        CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        CHECK(cuThreadExchangeStreamCaptureMode(&mode));
+        note_median(on ? "switching on" : "switching off", 1, [&] { set_tracing(on); });
+      }).join();
+    }));
+    CHECK(cuCtxSynchronize());
+  };
+  switch_beside_work(false);
+  Workload made_while_off;
+  made_while_on.run();
+  made_while_off.run();
+  switch_beside_work(true);
+  made_while_on.run();
+  made_while_off.run();
+  collect();
 }
 
 // save copies|kernels FILE: the raw records, for the decoder's tests.
