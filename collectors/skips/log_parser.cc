@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "collectors/skips/log_json.h"
 #include "collectors/skips/text.h"
 
 namespace cutap::skips {
@@ -119,8 +120,17 @@ void LogParser::parse_lines(std::string_view text) {
       at = text.rfind('\n', hit) + 1;
     }
     const size_t end = std::min(text.find('\n', at), text.size());
-    messages_.add_line(text.substr(at, end - at));
+    parse_line(text.substr(at, end - at));
     at = end + 1;
+  }
+}
+
+void LogParser::parse_line(std::string_view line) {
+  std::optional<std::string> lines = lines_in_json(line);
+  if (!lines) return messages_.add_line(line);
+  lines->resize(keep_visible_text(lines->data(), lines->size()));
+  for (std::string_view rest = *lines; !rest.empty(); rest = after(rest, "\n")) {
+    messages_.add_line(before(rest, "\n"));
   }
 }
 

@@ -25,6 +25,7 @@ class LogParser {
  private:
   void parse_front(size_t bytes);
   void parse_lines(std::string_view text);
+  void parse_line(std::string_view line);
 
   std::string unparsed_;
   LogMessages messages_;

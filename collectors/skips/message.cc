@@ -8,7 +8,6 @@ namespace cutap::skips {
 namespace {
 
 constexpr size_t kMaxPathBytes = 4096;
-constexpr std::string_view kEndOfJsonLine = "\\n\"";
 
 constexpr std::string_view kPublicPartsOfTorch[] = {
     "amp/",           "ao/",     "autograd/",     "backends/",  "compiler/",   "cuda/", "distributed/",
@@ -29,39 +28,26 @@ bool is_pytorchs(std::string path) {
                      [&](std::string_view part) { return inside.starts_with(part); });
 }
 
-std::string without_json_escapes(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\\' && at + 1 < text.size() && contains("\\/\"", text.substr(at + 1, 1))) ++at;
-    plain += text[at];
-  }
-  return plain;
-}
-
 }  // namespace
 
 std::optional<Frame> find_frame(std::string_view text, size_t from) {
-  constexpr std::string_view kFile = "File ";
+  constexpr std::string_view kFile = "File \"";
+  constexpr std::string_view kLine = "\", line ";
   for (size_t at = text.find(kFile, from); at != npos; at = text.find(kFile, at + 1)) {
     std::string_view rest = text.substr(at + kFile.size(), kMaxPathBytes);
-    const bool in_json = rest.starts_with("\\\"");
-    if (!in_json && !rest.starts_with('"')) continue;
-    rest.remove_prefix(in_json ? 2 : 1);
-    const std::string_view path = before(rest, in_json ? "\\\"" : "\"");
-    const std::string_view between = in_json ? "\\\", line " : "\", line ";
+    const std::string_view path = before(rest, "\"");
     rest.remove_prefix(path.size());
-    if (!rest.starts_with(between) || contains(path, "\n")) continue;
-    rest.remove_prefix(between.size());
+    if (!rest.starts_with(kLine) || contains(path, "\n")) continue;
+    rest.remove_prefix(kLine.size());
     if (const std::optional<uint32_t> line = leading_number(rest)) {
-      const auto end = static_cast<size_t>(rest.data() - text.data());
-      return Frame{at, end, in_json ? without_json_escapes(path) : std::string(path), *line};
+      return Frame{at, static_cast<size_t>(rest.data() - text.data()), std::string(path), *line};
     }
   }
   return std::nullopt;
 }
 
 std::string_view before_stack(std::string_view message) {
-  message = before(before(before(message, "Found from"), "input stack trace:"), kEndOfJsonLine);
+  message = before(before(message, "Found from"), "input stack trace:");
   const std::optional<Frame> frame = find_frame(message);
   return trim(frame ? message.substr(0, frame->begin) : message);
 }
@@ -85,7 +71,7 @@ Message parse_message(std::string_view message) {
   }
   if (users_frame_end != npos) {
     const std::string_view next = before(after(message.substr(users_frame_end), "\n"), "\n");
-    if (!find_frame(next)) parsed.code = trim(before(next, kEndOfJsonLine));
+    if (!find_frame(next)) parsed.code = trim(next);
   }
   return parsed;
 }

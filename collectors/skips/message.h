@@ -18,7 +18,7 @@ struct Frame {
 
 std::optional<Frame> find_frame(std::string_view text, size_t from = 0);
 
-// The message up to its stack, or up to the end of the JSON string that a log collector put it in.
+// The message up to its stack.
 std::string_view before_stack(std::string_view message);
 
 struct Message {

@@ -11,7 +11,7 @@ import os
 import sys
 from types import ModuleType
 
-from ._imports import after_import
+from ._imports import after_import, hide_from_dynamo
 
 # A process can hold this package twice, installed and embedded in libcutap.so. The first to arrive keeps
 # itself in sys.modules under this name, and the other stands back.
@@ -49,6 +49,7 @@ def _follow_torch(_torch: ModuleType) -> None:
     from . import _inductor
 
     _inductor.install()
+    after_import("torch._dynamo.eval_frame", hide_from_dynamo)
     if patterns := os.environ.get("CUTAP_TAP"):
         try:
             from . import _autotap

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -25,6 +26,14 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
         _watch(spec)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def hide_from_dynamo(eval_frame: ModuleType) -> None:
+    """Dynamo would count and log our finders' frames when a compiled function imports something."""
+    with contextlib.suppress(Exception):
+        for finder in (_Finder, globals()["__loader__"]):  # The copy in libcutap.so has a finder of its own.
+            if hasattr(finder, "find_spec"):
+                eval_frame.skip_code(finder.find_spec.__code__)
 
 
 def _watch(spec: ModuleSpec) -> None:

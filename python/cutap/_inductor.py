@@ -167,11 +167,11 @@ def _hear_partition(message: str) -> None:
     if (current := compile_id()) != _compilation.partitions_of:
         _compilation.partitions, _compilation.partitions_of = [], current
     held = _compilation.partitions
-    repeats_the_last_op = "ir=MultiOutput" in message or any(
-        m.startswith(message + ". Found") for m in held[-1:]
-    )
+    # An op with outputs is logged once more for each. Only PyTorch 2.11 and later mark those records.
+    last = next(filter(None, reversed(held)), "")
+    repeats_the_last_op = "ir=MultiOutput" in message or message in (last, last.partition(". Found")[0])
     if message.startswith(" " * 8):  # A stack comes as one record per line.
-        held[-1:] = [f"{last}\n{message}" for last in held[-1:]]
+        held[-1:] = [f"{op}\n{message}" for op in held[-1:] if op] or [""]
     elif repeats_the_last_op:
         held.append("")
     elif not message.startswith("Created "):  # silent_skip() says the same, also of a cached graph.

@@ -133,13 +133,13 @@ def test_the_programs_own_log_gives_the_same_findings(trials, tmp_path):
     log = tmp_path / "stderr.log"
     log.write_text(trials.alone.done.stderr)
     from_log = places(trials.alone.runs.report("--log", log), PROGRAM)
-    # PyTorch 2.9 and 2.10 print every partition, and later releases only those asked for.
-    printed = COMPILED if RELEASE < (2, 11) else {}
+    partitions = since((2, 9), logged_split=UNSAFE_OP)
+    if RELEASE < (2, 11):  # These print every partition, asked or not, and each twice.
+        partitions = dict.fromkeys([*partitions, *COMPILED], 2)
     assert from_log == {
         ("skip", "cpu_op", "uses_cpu"): 1,
         ("skip", "mutated_inputs", "bump"): 1,
-        **since((2, 9), logged_split=UNSAFE_OP),
-        **printed,
+        **partitions,
         # These messages carry no stack.
         ("skip", "multiple_devices", "None:None"): 1,
         ("warning", "too_many_shapes", "None:None"): 1,

@@ -107,9 +107,12 @@ SAVED = {
     "bom_and_stray_bytes": b"\xef\xbb\xbf\0\0\xff\xfe\x80" + PLAIN.encode() + b"\xc3\x1b",
     "traceback_follows": PLAIN + 'Traceback (most recent call last):\n  File "/srv/other.py", line 1, in f\n',
     "docker_json": "".join(
-        json.dumps({"log": line + "\n", "stream": "stderr"}, ensure_ascii=False) + "\n"
-        for line in PLAIN.split("\n")
+        json.dumps({"log": f"\x1b[33m{line}\n", "stream": "stderr"}) + "\n" for line in PLAIN.split("\n")
     ),
+    "json_logger": "web-1  | " + json.dumps({"context": "a\nb", "message": PLAIN, "name": "torch"}),
+    "notebook": json.dumps({"cells": [{"outputs": [{"text": PLAIN.splitlines(keepends=True)}]}]}, indent=1),
+    "journal": "".join(f"Jan 01 10:00:00 host python[411]: {line}\n" for line in PLAIN.split("\n")),
+    "quoted": "> " + PLAIN.replace("\n", "\n> "),
     "after_a_long_line": "x" * ((1 << 20) - 10) + PLAIN,
     "gzip": gzip.compress(PLAIN.encode()),
 }
@@ -119,6 +122,7 @@ SAVED = {
 def test_logs_as_people_save_them(skips_in, form):
     [skip] = skips_in(SAVED[form])
     assert (skip["reason"], skip["count"], skip["file"], skip["line"]) == ("cpu_op", 1, "/srv/módel_µ.py", 10)
+    assert skip["code"] == "mask = torch.ones(n)"
     assert skip["message"] == "skipping cudagraphs due to skipping cudagraphs due to cpu device (arg1_1)."
 
 

@@ -5,6 +5,7 @@ real tree manager on CPU tensors, with only its calls to the device replaced. A 
 marks each line that a report should point at. It runs on PyTorch 2.6 and later.
 """
 
+import importlib.util
 import inspect
 import logging
 import sys
@@ -226,6 +227,13 @@ def replace_the_device():
         backend.get_graph_interface = backend.get_allocator_interface = mock.MagicMock()
 
 
+@torch.compile(backend="eager")
+def imports(x):
+    torch._dynamo.graph_break()
+    torch.compiler.disable(importlib.util.find_spec, recursive=False)("no_such_module")
+    return x
+
+
 if "compile_time" in sys.argv:
     compile_time()
 if "shown_in_logs" in sys.argv:
@@ -233,4 +241,6 @@ if "shown_in_logs" in sys.argv:
 if "run_time" in sys.argv:
     replace_the_device()
     run_time()
+    imports(torch.ones(1))
+    print("frames that Dynamo saw", counters["frames"]["total"])
 print(sorted(counters["inductor"].items()))
