@@ -1,6 +1,7 @@
 // A CUPTI client like any profiler, which must see all of its own work whenever it starts.
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
+#include <cupti_driver_cbid.h>
 #include <cupti_version.h>
 #include <dlfcn.h>
 #include <sys/wait.h>
