@@ -106,9 +106,8 @@ def by_processes(record: bytes, folder: Path) -> None:
         )
     each = series // count
     print("Limit: 50 ms for 64 processes. Prometheus asks for gzip.")
-    print(
-        f"{each} series a process: at 10,000 GPUs, {each * 10_000:,} series, and {each * 10_000 // 15:,} samples a second at 15 s"
-    )
+    total = each * 10_000
+    print(f"{each} series a process. At 10,000 GPUs: {total:,} series, {total // 15:,} samples/s at 15 s.")
 
 
 def with_leftovers(record: bytes, folder: Path) -> None:

@@ -1,4 +1,3 @@
-#include <cuda.h>
 #include <fmt/core.h>
 
 #include <cstdlib>
@@ -15,14 +14,7 @@ namespace {
 
 // Says where the demo will run.
 bool announce_gpu(const DriverProbe& driver) {
-  std::string obstacle = driver.problem;
-  if (obstacle.empty() && driver.version / 1000 < CUDA_VERSION / 1000) {
-    obstacle = fmt::format("the driver is for CUDA {}, and the demo's kernels were built with {}",
-                           cuda_release(driver.version), cuda_release(CUDA_VERSION));
-  }
-  if (obstacle.empty() && driver.devices[0].major * 10 + driver.devices[0].minor < 75) {
-    obstacle = "the demo's kernels need compute capability 7.5";
-  }
+  const std::string obstacle = obstacle_to_kernels(driver);
   say(obstacle.empty() ? "the demo runs on the GPU: " + driver.devices[0].name
                        : "the demo runs on the simulator, whose times mean nothing: " + obstacle);
   return obstacle.empty();

@@ -120,8 +120,7 @@ void check_port(const Checklist& list) {
                "unless that is cutap already, choose another address with --listen");
 }
 
-bool check_driver(const Checklist& list) {
-  const DriverProbe driver = probe_driver();
+bool check_driver(const Checklist& list, const DriverProbe& driver) {
   const std::string found =
       fmt::format("{} ({}), for CUDA {}", driver.path, driver.source, cuda_release(driver.version));
   if (!driver.problem.empty()) {
@@ -172,7 +171,8 @@ int doctor_command() {
   check_settings(list, settings);
   const bool records = check_records(list, settings.record_folder());
   check_port(list);
-  const bool driver = check_driver(list);
+  const DriverProbe probe = probe_driver();
+  const bool driver = check_driver(list, probe);
   const std::string no_times = check_cupti(list, settings, driver);
 
   const std::string nothing = !agent ? "needs the agent" : !records ? "needs a record folder" : "";
@@ -185,6 +185,7 @@ int doctor_command() {
   verdict("skips", "PyTorch's reasons for leaving graphs", nothing);
   verdict("activations", "of CPU tensors", nothing);
   verdict("activations", "of GPU tensors", no_cuda);
+  verdict("activations", "health of GPU tensors", no_cuda.empty() ? obstacle_to_kernels(probe) : no_cuda);
   verdict("copies", "bytes requested and host time blocked", no_cuda);
   verdict("copies", "times on the device", no_cuda.empty() ? no_times : no_cuda);
   verdict("files", "report --log and report --kineto", "");

@@ -111,6 +111,18 @@ DriverProbe probe_driver() {
   return probe;
 }
 
+std::string obstacle_to_kernels(const DriverProbe& driver) {
+  if (!driver.problem.empty()) return driver.problem;
+  if (driver.version / 1000 < CUDA_VERSION / 1000) {
+    return fmt::format(
+        "the driver is for CUDA {} and cutap's kernels are from {}; upgrade the driver, or build "
+        "cutap with the older toolkit",
+        cuda_release(driver.version), cuda_release(CUDA_VERSION));
+  }
+  const ProbedDevice& device = driver.devices[0];
+  return device.major * 10 + device.minor < 75 ? "cutap's kernels need compute capability 7.5" : "";
+}
+
 std::string cuda_release(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 }  // namespace cutap::cli

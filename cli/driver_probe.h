@@ -26,6 +26,9 @@ struct DriverProbe {
 // Loads and initialises the driver, so children forked afterwards cannot use CUDA. Makes no context.
 DriverProbe probe_driver();
 
+// Why the kernels that come with cutap cannot run on the first device, or nothing.
+std::string obstacle_to_kernels(const DriverProbe& driver);
+
 // "13.0" for 13000.
 std::string cuda_release(int version);
 

@@ -3,9 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "record/clock.h"
 #include "record/folder.h"
 
 namespace cutap::trace {
+namespace {
+
+// Not by its lock alone, which some sandboxes do not keep.
+bool has_ended(const record::Process& process) {
+  constexpr int64_t kLongestSilenceNs = 5'000'000'000;
+  return !process.alive && (process.shut_down || record::now_ns() - process.last_seen_ns > kLongestSilenceNs);
+}
+
+}  // namespace
 
 Follower::Follower(ChromeTrace& trace, std::string folder, std::string run)
     : trace_(trace), folder_(std::move(folder)), run_(std::move(run)) {}
@@ -17,8 +27,9 @@ std::chrono::milliseconds Follower::look(bool last) {
     try {
       if (record::Snapshot::read(path, record::Depth::process).process().run == run_) {
         const record::Snapshot snapshot = record::Snapshot::read(path);
-        trace_.add(snapshot, last || !snapshot.process().alive);
-        if (snapshot.process().alive) continue;
+        const bool ended = has_ended(snapshot.process());
+        trace_.add(snapshot, last || ended);
+        if (!ended) continue;
       }
     } catch (const record::UnreadableRecord&) {
       // Pruned, or no record. The report names a damaged one.

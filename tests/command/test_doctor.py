@@ -13,12 +13,13 @@ def doctor(runs, status=0, **options):
 
 
 @pytest.mark.gpu_check
-def test_with_a_driver_it_shows_what_it_found_and_where(runs):
+def test_with_a_driver_it_shows_what_it_found_and_where(runs, artifacts):
     runs.run(WORKLOAD, "steps", 1, input="")
     [uuid] = {labels["UUID"] for labels, _ in runs.metrics().series("cutap_copy_bytes_total")}
 
     text = doctor(runs)
 
+    (artifacts / "doctor.txt").write_text(text)
     assert f"ok agent {AGENT}" in text
     assert re.search(
         r"ok libcuda /\S+/libcuda.so.1 \((loader cache|LD_LIBRARY_PATH)\), for CUDA 1\d\.\d", text
@@ -57,6 +58,12 @@ def test_with_no_driver_it_gives_the_remedy_and_what_still_works(runs):
         ({"CUSIM_DEVICES": 0}, 0, "Fix: check CUDA_VISIBLE_DEVICES"),
         ({"CUSIM_FAIL": "cuInit:1:803"}, 0, "reboot after a driver upgrade"),
         ({"CUSIM_DRIVER_VERSION": 11080}, 0, "Fix: upgrade to a driver for CUDA 12 or 13"),
+        (
+            {"CUSIM_COMPUTE_CAPABILITY": 70},
+            0,
+            "health of GPU tensors: cutap's kernels need compute capability",
+        ),
+        ({"CUSIM_DRIVER_VERSION": 11080}, 0, "health of GPU tensors: the driver is for CUDA 11.8"),
         ({"CUTAP_CUPTI_LIBRARY": "/no/libcupti.so"}, 0, "no copies times on the device: needs libcupti"),
         ({"CUTAP_CUPTI": "off"}, 0, "times on the device: CUTAP_CUPTI is off"),
         ({"CUDA_INJECTION64_PATH": "/no/tool.so"}, 0, "gives CUPTI to another tool"),
