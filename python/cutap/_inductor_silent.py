@@ -77,14 +77,15 @@ def rerecording(manager: Any, inputs: Sequence[Any], function_id: Any) -> Decisi
         )
     managed = [index for index in moved if index in latest.cudagraph_managed_idxs]
     first = (managed or moved)[0]
-    placeholders = latest.wrapped_function.placeholders
-    stacks = [
-        node.stack_trace for node in (placeholders[first], *placeholders[first].users) if node.stack_trace
-    ]
+    address = inputs[first].data_ptr()
+    # A backend that calls cudagraphify() itself need not describe its inputs.
+    described = dict(enumerate(latest.wrapped_function.placeholders))
+    names = [described[index].name if index in described else f"input {index}" for index in managed or moved]
+    nodes = (described[first], *described[first].users) if first in described else ()
+    stacks = [node.stack_trace for node in nodes if node.stack_trace]
     message = (
         f"{'cudagraph managed tensor' if managed else 'static input'} data pointer changed for "
-        f"{_first_few([placeholders[index].name for index in managed or moved])} (input {first} moved from "
-        f"{recorded[first]:#x} to {inputs[first].data_ptr():#x})"
+        f"{_first_few(names)} (input {first} moved from {recorded[first]:#x} to {address:#x})"
     )
     reason = "managed_tensor_moved" if managed else "static_input_moved"
     return Decision("\n".join([message, *stacks[:1]]), "rerecord", reason)
