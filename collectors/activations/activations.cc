@@ -223,6 +223,7 @@ void Activations::tick() {
 // The device gets a short while, since the program's work may never end. The disk gets longer: the dump of a
 // NaN is often the last thing that a process does.
 void Activations::shutdown() {
+  exiting_.store(true);
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
   for (Lane* lane : started_lanes()) {
     if (!lane->courier) continue;

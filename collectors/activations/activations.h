@@ -125,7 +125,8 @@ class Activations {
   std::unique_ptr<Dumper> dumper_;
   record::Gauge pool_bytes_, pool_used_bytes_;
   record::StringId pool_sample_name_;
-  uint64_t pool_sampled_ = 0;  // The housekeeping thread's.
+  std::atomic<bool> exiting_ = false;  // Threads that still fire must stay out of a driver that is ending.
+  uint64_t pool_sampled_ = 0;          // The housekeeping thread's.
 
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Lane>> lanes_;

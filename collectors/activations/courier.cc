@@ -16,6 +16,8 @@ constexpr std::chrono::microseconds pacing_period{40};
 constexpr std::chrono::microseconds polling_period{1000};
 // Polling goes on for this many idle periods, so that a running model never pays for waking the thread.
 constexpr int polls_before_sleep = 100;
+constexpr uint64_t oversleeps_before_spinning = 3;
+constexpr std::chrono::microseconds longest_spin{1000};
 
 }  // namespace
 
@@ -215,6 +217,7 @@ bool Courier::send_paced(device::Error unusable) {
   }
   window_bytes_ += bytes;
   half_sent_ = &transfer;
+  last_chunk_ = std::chrono::steady_clock::now();
   Flight* flight = first ? &paced_.pop() : nullptr;
   lock.unlock();
   if (!first) flight = take_flight(error);
@@ -275,6 +278,21 @@ void Courier::abandon(bool exiting) {
            decide_tentative(device::error_lost));
 }
 
+// Where a sleep lasts much longer than was asked, as in some sandboxes, the window would drain meanwhile.
+// There the thread stays awake, but only while chunks are leaving.
+void Courier::pause_between_chunks(std::unique_lock<std::mutex>& lock) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  if (oversleeps_ >= oversleeps_before_spinning && start - last_chunk_ < longest_spin) {
+    lock.unlock();
+    while (Clock::now() - start < pacing_period) {
+    }
+    lock.lock();
+  } else if (wake_.wait_for(lock, pacing_period) == std::cv_status::timeout) {
+    oversleeps_ = Clock::now() - start > 4 * pacing_period ? oversleeps_ + 1 : 0;
+  }
+}
+
 void Courier::run() {
   prctl(PR_SET_TIMERSLACK, 5000);  // The default, 50 us, is longer than the pacing period.
   int quiet_polls = 0;
@@ -297,8 +315,10 @@ void Courier::run() {
     if (++quiet_polls > polls_before_sleep) {
       asleep_ = true;
       wake_.wait(lock, [&] { return !asleep_ || stopping_; });
+    } else if (half_sent_ != nullptr || paced_.head != nullptr) {
+      pause_between_chunks(lock);
     } else {
-      wake_.wait_for(lock, half_sent_ != nullptr || paced_.head != nullptr ? pacing_period : polling_period);
+      wake_.wait_for(lock, polling_period);
     }
   }
   running_ = false;

@@ -1,6 +1,7 @@
 // Brings snapshots from a device's arenas to the host.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -109,6 +110,7 @@ class Courier {
   bool decide_tentative(device::Error unusable);
   bool send_paced(device::Error unusable);
   bool send_unhurried(device::Error unusable);
+  void pause_between_chunks(std::unique_lock<std::mutex>& lock);
   void run();
 
   device::Device& device_;
@@ -127,6 +129,8 @@ class Courier {
   uint64_t under_way_ = 0;
   uint64_t unhurried_sent_ = 0;
   uint64_t unhurried_landed_ = 0;
+  uint64_t oversleeps_ = 0;  // In a row.
+  std::chrono::steady_clock::time_point last_chunk_;
   bool asleep_ = false;
   bool running_ = false;
   bool stopping_ = false;

@@ -71,7 +71,7 @@ Outcome Activations::fire(device::Device& device, const Request& request, std::a
   if (!device.synchronous()) {
     device::CaptureState state;
     unusable = device::insist([&] {
-      device::Error error = guard.emplace(device).error();
+      device::Error error = exiting_.load() ? device::error_lost : guard.emplace(device).error();
       if (error == 0) error = device.check_stream(request.stream);
       return error != 0 ? error : device.capture_state(request.stream, state);
     });
