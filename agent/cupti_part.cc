@@ -78,7 +78,8 @@ CuptiState CopiesPart::attach(const std::string& level) {
       copies::DeviceWork::Options{
           .with_kernels = kernels, .uuids = timed_device_uuids(), .readable = readable_symbol});
   const cupti::Started started =
-      cupti::start(library, kernels ? cupti::Detail::kernels : cupti::Detail::copies, *this);
+      cupti::start(library, kernels ? cupti::Detail::kernels : cupti::Detail::copies,
+                   agent_.settings().number(setting::cupti_rate), *this);
   if (started.status == cupti::Started::Status::held) return go_without(CuptiState::held, kHeld);
   if (started.status == cupti::Started::Status::failed) {
     return go_without(
@@ -89,6 +90,7 @@ CuptiState CopiesPart::attach(const std::string& level) {
   for (const RecordLoss reason : {RecordLoss::dropped, RecordLoss::unreadable, RecordLoss::bad_timestamp}) {
     agent_.recorder().counter(metric::cupti_records_lost, reason);
   }
+  agent_.recorder().counter(metric::cupti_paused);
   return CuptiState::active;
 }
 
@@ -155,6 +157,10 @@ void CopiesPart::on_launch_end(uint64_t begun, uint32_t correlation) noexcept {
 
 void CopiesPart::on_flushed(uint64_t horizon_ns) noexcept {
   contain([&] { work_->settle(horizon_ns); });
+}
+
+void CopiesPart::on_paused(uint64_t elapsed_ns) noexcept {
+  contain([&] { agent_.recorder().counter(metric::cupti_paused).add(elapsed_ns); });
 }
 
 void CopiesPart::on_handed_over() noexcept {

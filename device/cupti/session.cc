@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -18,6 +19,7 @@
 #include "device/cupti/calls.h"
 #include "device/cupti/correlation.h"
 #include "device/cupti/decoder.h"
+#include "device/cupti/pacer.h"
 #include "device/symbols.h"
 
 namespace cutap::device::cupti {
@@ -70,7 +72,7 @@ class OwnIds {
 
 class Session {
  public:
-  Session(const Library& library, Detail detail, Listener& listener);
+  Session(const Library& library, Detail detail, std::uint64_t calls_per_second, Listener& listener);
 
   Started subscribe();
   void flush();
@@ -83,6 +85,10 @@ class Session {
   static void on_buffer_wanted(std::uint8_t** buffer, size_t* size, size_t* most_records);
   static void on_buffer_filled(CUcontext, std::uint32_t, std::uint8_t* buffer, size_t, size_t valid);
   void deliver(std::span<std::uint8_t> buffer);
+  CUptiResult resume();
+  void pause();
+  void enable_callbacks(std::uint32_t on);
+  void keep_pace();
   void count_dropped();
   void measure_clock();
 
@@ -92,6 +98,10 @@ class Session {
   const std::uint32_t version_;
   const Detail detail_;
   const std::array<CUpti_ActivityKind, 3> kinds_;
+  Pacer pacer_;  // Only flush() touches these three.
+  std::chrono::steady_clock::time_point last_step_ = std::chrono::steady_clock::now();
+  bool paused_ = false;
+  std::atomic<std::uint64_t> timed_calls_ = 0;
   Listener& listener_;
   Buffers buffers_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
@@ -150,12 +160,14 @@ Buffers::Sizes buffer_sizes(Detail detail, std::uint32_t version) {
   return sizes;
 }
 
-Session::Session(const Library& library, Detail detail, Listener& listener)
+Session::Session(const Library& library, Detail detail, std::uint64_t calls_per_second, Listener& listener)
     : version_(library.version),
       detail_(detail),
-      kinds_{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
-             detail == Detail::kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
-                                       : CUPTI_ACTIVITY_KIND_GRAPH_TRACE},
+      // Copies come last: without a record for each replay, those inside graphs would be reported.
+      kinds_{
+          detail == Detail::kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL : CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
+          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2},
+      pacer_(detail == Detail::kernels ? 0 : calls_per_second),
       listener_(listener),
       buffers_(buffer_sizes(detail, version_)) {
 #define CUTAP_LOOK_UP(name) name = reinterpret_cast<decltype(name)>(find_symbol(library.handle, #name));
@@ -180,20 +192,43 @@ Started Session::subscribe() {
     return {Started::Status::failed, "cuptiActivityRegisterCallbacks", result};
   }
   measure_clock();
+  result = resume();
+  if (result == CUPTI_SUCCESS) return {Started::Status::ok};
+  leave();
+  return {Started::Status::failed, "cuptiActivityEnable", result};
+}
+
+// Callbacks come first and go last, so that each record has its correlation id.
+CUptiResult Session::resume() {
+  enable_callbacks(1);
   for (const CUpti_ActivityKind kind : kinds_) {
-    result = cuptiActivityEnable(kind);
-    if (result == CUPTI_SUCCESS) continue;
-    leave();
-    return {Started::Status::failed, "cuptiActivityEnable", result};
+    if (const CUptiResult result = cuptiActivityEnable(kind)) return result;
   }
-  // An older CUPTI refuses the calls that are newer than itself.
+  return CUPTI_SUCCESS;
+}
+
+void Session::pause() {
+  std::for_each(kinds_.rbegin(), kinds_.rend(), cuptiActivityDisable);
+  enable_callbacks(0);
+}
+
+// An older CUPTI refuses the calls that are newer than itself.
+void Session::enable_callbacks(std::uint32_t on) {
   for (const auto call : kCopyAndReplayCalls)
-    cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
-  if (detail_ == Detail::kernels) {
-    for (const auto call : kKernelCalls)
-      cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
-  }
-  return {Started::Status::ok};
+    cuptiEnableCallback(on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
+  if (detail_ != Detail::kernels) return;
+  for (const auto call : kKernelCalls) cuptiEnableCallback(on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, call);
+}
+
+void Session::keep_pace() {
+  const auto now = std::chrono::steady_clock::now();
+  const auto elapsed_ns =
+      static_cast<std::uint64_t>(std::chrono::nanoseconds(now - std::exchange(last_step_, now)).count());
+  if (paused_) listener_.on_paused(elapsed_ns);
+  const bool wanted = pacer_.step(elapsed_ns, timed_calls_.exchange(0));
+  if (wanted == !paused_) return;
+  paused_ = !wanted || resume() != CUPTI_SUCCESS;
+  if (paused_) pause();
 }
 
 // CUPTI's clock is CLOCK_REALTIME, except under WSL.
@@ -206,6 +241,7 @@ void Session::measure_clock() {
 }
 
 void Session::flush() {
+  keep_pace();
   const std::uint64_t now = realtime_ns();
   if (cuptiActivityFlushAll(0) != CUPTI_SUCCESS) return;
   count_dropped();
@@ -219,7 +255,7 @@ void Session::flush() {
 
 void Session::leave() {
   leaving_ = true;
-  for (const CUpti_ActivityKind kind : kinds_) cuptiActivityDisable(kind);
+  pause();
   cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   count_dropped();
   cuptiUnsubscribe(subscriber_);
@@ -244,6 +280,7 @@ void Session::on_call(void* session, CUpti_CallbackDomain domain, CUpti_Callback
   const bool entering = details.callbackSite == CUPTI_API_ENTER;
   if (std::find(std::begin(kKernelCalls), std::end(kKernelCalls), call) == std::end(kKernelCalls)) {
     if (!entering) return;
+    static_cast<Session*>(session)->timed_calls_.fetch_add(1, std::memory_order_relaxed);
     own_ids.set(details.correlationId, call_in_progress.own && details.correlationId != 0);
     if (!call_in_progress.own) call_in_progress.correlation = details.correlationId;
   } else if (details.correlationData != nullptr) {
@@ -297,8 +334,8 @@ bool wanted_by_another_tool() {
   return other_tool_arrived || (injection != nullptr && *injection != '\0');
 }
 
-Started start(const Library& library, Detail detail, Listener& listener) {
-  auto session = std::make_unique<Session>(library, detail, listener);
+Started start(const Library& library, Detail detail, std::uint64_t calls_per_second, Listener& listener) {
+  auto session = std::make_unique<Session>(library, detail, calls_per_second, listener);
   pid_t nobody = 0;
   if (!owner_pid.compare_exchange_strong(nobody, getpid())) return {Started::Status::held};
   const UnderWay under_way;

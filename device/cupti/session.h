@@ -26,6 +26,8 @@ class Listener {
   virtual void on_launch_end(std::uint64_t begun, std::uint32_t correlation) noexcept = 0;
   /// All work that starts before `horizon_ns` has been delivered, as far as can be known.
   virtual void on_flushed(std::uint64_t horizon_ns) noexcept = 0;
+  /// Nothing that was queued in the last `elapsed_ns` was timed.
+  virtual void on_paused(std::uint64_t elapsed_ns) noexcept = 0;
   /// Another tool has CUPTI from now on.
   virtual void on_handed_over() noexcept = 0;
 
@@ -43,10 +45,12 @@ struct Started {
 /// Whether another tool has used CUPTI in this process, or CUDA_INJECTION64_PATH names one.
 bool wanted_by_another_tool();
 
-/// At most once per process. Unless it succeeds, CUPTI is left as it was found.
-Started start(const Library& library, Detail detail, Listener& listener);
+/// At most once per process. Unless it succeeds, CUPTI is left as it was found. At Detail::copies, timing
+/// pauses between flushes so as to average `calls_per_second`, unless that is 0.
+Started start(const Library& library, Detail detail, std::uint64_t calls_per_second, Listener& listener);
 
-/// Delivers the work that has finished. Waits for no device. Does nothing unless we hold CUPTI.
+/// For one thread, a few times a second. Delivers the work that has finished. Waits for no device. Does
+/// nothing unless we hold CUPTI.
 void flush();
 
 /// Delivers all records, finished or not, and leaves CUPTI for good. Call it before CUPTI's own exit handlers

@@ -189,7 +189,14 @@ bool add_cupti_states(Snapshots snapshots, Report& report, Section& section) {
     partial = true;
     section.line(meaning + (snapshots.size() > 1 ? " (" + format_count(processes, "process") + ")." : "."));
   }
-  return partial;
+  double paused = 0;
+  for (const Snapshot* snapshot : snapshots) paused += snapshot->total(metric::cupti_paused.name);
+  report.json["cupti_paused_ns"] = whole_number(paused * 1e9);
+  if (paused > 0) {
+    section.line("Device times are a sample: timing paused for " + format_seconds(paused) +
+                 " to stay cheap (--cupti-rate 0 times all).");
+  }
+  return partial || paused > 0;
 }
 
 }  // namespace

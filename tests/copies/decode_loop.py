@@ -3,6 +3,7 @@
 Several of these take turns, so that a drifting clock or a noisy neighbour touches all of them alike.
 
     eager SECONDS | graphed SECONDS   answers [mean, median] seconds per step
+    copy COUNT                        makes that many tiny copies
     attach FEATURE...                 turns on parts of CUPTI, or torch.profiler, and captures the graph anew
     quit
 
@@ -153,7 +154,12 @@ def main():
         command, *arguments = line.split()
         if command == "quit":
             break
-        if command == "attach":
+        if command == "copy":
+            for _ in range(int(arguments[0])):
+                decoder.token.copy_(decoder.host_token, non_blocking=True)
+            torch.cuda.synchronize()
+            print("=null", flush=True)
+        elif command == "attach":
             tools.append(attach(decoder, arguments))
             print("=null", flush=True)
         else:

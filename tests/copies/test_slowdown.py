@@ -16,17 +16,18 @@ from copies.tools import NSYS
 LOOP = Path(__file__).with_name("decode_loop.py")
 BURST_SECONDS = 0.010
 MODES = ("eager", "graphed")
+# Loops that take turns are too slow to be sampled, so each state is measured apart and weighted by its share.
+DEFAULT_RATE = 500
+TIMED_CALLS = {"eager": 2, "graphed": 3}
 LEVEL_COPIES = "memcpy graph_trace callbacks"
 # What a process starts under, and what attaches half-way through.
 SETUPS = [
-    *[("alone", ""), ("off", ""), ("copies", "")] * 3,
+    *[("alone", ""), ("off", ""), ("copies, between windows", "")] * 3,
+    *[("copies, in a window", "")] * 2,
     ("kernels", ""),
     *[("nsys", "")] * bool(NSYS),
     ("alone", "torch.profiler"),
     ("alone", "subscribe"),
-    ("alone", "callbacks"),
-    ("alone", "memcpy"),
-    ("alone", "graph_trace"),
     ("alone", LEVEL_COPIES),
     ("alone", f"{LEVEL_COPIES} disable enable disable"),
     ("alone", f"{LEVEL_COPIES} disable unsubscribe finalize"),
@@ -42,8 +43,9 @@ class Worker:
         if under == "nsys":
             options = ["-t", "cuda", "-s", "none", "--cpuctxsw=none", "-o", runs.folder.parent / "nsys"]
             command = [NSYS, "profile", *options, *command]
-        level = None if under in ("alone", "nsys") else under
+        level = None if under in ("alone", "nsys") else under.split(",")[0]
         env = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "CUTAP_CUPTI": level}
+        env["CUTAP_CUPTI_RATE"] = {"copies, between windows": 1, "copies, in a window": 0}.get(under)
         self.process = runs.start(*command, preload=level is not None, env=env, text=False, bufsize=0)
         self.alive = True
 
@@ -90,6 +92,10 @@ def step_times(workers, rounds):
 def test_slowdown_of_a_decode_loop(runs, measure):
     workers = [Worker(runs, *setup) for setup in SETUPS]
     await_all(workers, 45)
+    for worker in workers:
+        worker.send(f"copy {31_000 if 'between' in worker.under else 1}")
+    await_all(workers, 15)
+    time.sleep(0.6)  # Two of the agent's ticks, at which it pauses.
     before = step_times(workers, 12)
     for worker in workers:
         worker.send(f"attach {worker.features}")
@@ -103,23 +109,31 @@ def test_slowdown_of_a_decode_loop(runs, measure):
         for worker in workers:
             if (worker, mode) in after and (worker, mode) in before:
                 first, second = before[worker, mode], after[worker, mode]
-                print(f"{mode:8}{worker.under:8}{worker.features:60}{1e6 * first:8.1f}{1e6 * second:8.1f} us")
+                print(
+                    f"{mode:8}{worker.under:26}{worker.features:60}{1e6 * first:8.1f}{1e6 * second:8.1f} us"
+                )
                 groups.setdefault((worker.under, worker.features), []).append((first, second))
         alone = [second for _, second in groups["alone", ""]]
         drift = statistics.median(second / first for first, second in groups.pop(("alone", "")))
         measure(f"{mode} step alone", 1e6 * min(alone), "us")
         measure(f"{mode} spread among processes alone", 100 * (max(alone) / min(alone) - 1), "%")
+        slowdowns = {}
         for (under, features), times in groups.items():
             # What attaches late is compared with its own process, which takes out luck in memory layout.
             base = times[0][0] * drift if features else min(alone)
             name = {"alone": f"CUPTI alone: {features}", "nsys": "nsys"}.get(under, f"level {under}")
             name = features if features == "torch.profiler" else name
-            slowdown = min(second for _, second in times) / base - 1
-            measure(f"{mode} slowdown, {name}", 100 * slowdown, "%", "1" if under == "copies" else "")
+            slowdowns[name] = 100 * (min(second for _, second in times) / base - 1)
+            measure(f"{mode} slowdown, {name}", slowdowns[name], "%")
+        share = min(DEFAULT_RATE * min(alone) / TIMED_CALLS[mode], 1)
+        inside, between = slowdowns["level copies, in a window"], slowdowns["level copies, between windows"]
+        measure(f"{mode} share of time in windows", 100 * share, "%")
+        measure(f"{mode} slowdown at default settings", share * inside + (1 - share) * between, "%", "1")
     for worker in workers:
         if worker.under == "nsys":
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(8)
     states = {labels["state"] for labels, value in runs.metrics().series("cutap_cupti_state") if value == 1}
     assert states == {"off", "active"}
-    assert all(worker.alive for worker in workers if worker.under in ("off", "copies", "kernels"))
+    assert all(worker.alive for worker in workers if worker.under not in ("alone", "nsys"))
+    assert sum(paused > 0 for _, paused in runs.metrics().series("cutap_cupti_paused_seconds_total")) == 3

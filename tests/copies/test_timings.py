@@ -133,6 +133,36 @@ def test_copies_reach_the_metrics_while_the_process_runs(runs, measure, scenario
     assert process.returncode == 0
 
 
+def test_a_busy_process_is_timed_in_windows(runs):
+    process = runs.start(COPIES, "on_demand")
+    deadline = time.monotonic() + 90
+
+    def after_copies(count):
+        """The seconds paused, copies timed and replays timed so far."""
+        assert time.monotonic() < deadline
+        print(count, file=process.stdin, flush=True)
+        assert process.stdout.readline() == "ready\n"
+        time.sleep(0.05)
+        metrics = runs.metrics()
+        names = ["cupti_paused_seconds_total", "copy_duration_seconds_count"]
+        return [
+            metrics.total(f"cutap_{name}") or 0 for name in [*names, "graph_replay_duration_seconds_count"]
+        ]
+
+    assert after_copies(29_000)[0] == 0
+    while (paused := after_copies(400))[0] < 0.5:
+        pass
+    while not all(now > then for now, then in zip(after_copies(1)[1:], paused[1:], strict=True)):
+        pass
+    process.communicate(timeout=30)
+    report = runs.report()
+
+    assert 30_000 <= report["copies"][0]["count"] < report["copy_requests"][0]["count"]
+    assert report["replay_times"][0]["count"] < report["graphs"]["launches"]
+    assert runs.metrics().total("cutap_cupti_records_lost_total") == 0
+    assert "Device times are a sample" in runs.cutap("report").stdout
+
+
 def test_exit_does_not_wait_for_queued_work_or_time_it(runs):
     run(runs, "exit_with_work_queued")
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -255,6 +256,23 @@ SCENARIO(never_idle) {
     CHECK(cuEventRecord(done[i % 2], stream));
   }
   CHECK(cuStreamSynchronize(stream));
+}
+
+// For each number on stdin, makes that many copies and a replay.
+SCENARIO(on_demand) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr device = program::device_memory(8);
+  void* pinned = program::pinned_memory(8);
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] { CHECK(program::noop(stream)); }));
+  for (int copies = 0; std::cin >> copies; say_ready()) {
+    for (int i = 1; i <= copies; ++i) {
+      CHECK(cuMemcpyHtoDAsync(device, pinned, 8, stream));
+      if (i % 64 == 0) CHECK(cuStreamSynchronize(stream));
+    }
+    CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuStreamSynchronize(stream));
+  }
 }
 
 SCENARIO(exit_with_work_queued) {
