@@ -20,7 +20,7 @@ struct SkipPlace {
   uint32_t line = 0;
   std::string compile_id, message;
 
-  auto operator<=>(const SkipPlace&) const = default;
+  auto operator<=>(const SkipPlace&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs.
   std::string where() const { return line == 0 ? file : fmt::format("{}:{}", file, line); }
 };
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
@@ -39,11 +40,11 @@ def hide_from_dynamo(eval_frame: ModuleType) -> None:
 def _watch(spec: ModuleSpec) -> None:
     # importlib clears `spec._initializing` after the module's body has run. Waiting for that, unlike wrapping
     # the loader, works for an import that has already begun and adds no frame to the program's tracebacks.
-    original = type(spec)
-    if not issubclass(original, ModuleSpec):
+    original: Any = type(spec)
+    if not isinstance(spec, ModuleSpec):
         return  # A finder's look-alike may not let its class be changed.
 
-    class Watched(original):  # type: ignore[misc, valid-type]
+    class Watched(original):  # type: ignore[misc]
         def __setattr__(self, attribute: str, value: object) -> None:
             super().__setattr__(attribute, value)
             if attribute == "_initializing" and not value:
