@@ -5,30 +5,43 @@
 namespace cutap::agent {
 namespace {
 
-// A launch takes a CUfunction or, as cudart gives it, a CUkernel. Only the driver can tell which it got.
-struct LaunchedCode {
-  explicit LaunchedCode(CUfunction handle) : function(handle) {
-    if (CUTAP_DRIVER(cuFuncGetName)(&symbol, function) == CUDA_SUCCESS) return;
-    is_kernel = CUTAP_DRIVER(cuKernelGetName)(&symbol, reinterpret_cast<CUkernel>(function)) == CUDA_SUCCESS;
-    if (!is_kernel) symbol = nullptr;  // Drivers before CUDA 12.3 have neither call.
-  }
+// A launch takes a CUfunction or, as cudart gives it, a CUkernel. Asking about the wrong kind does no harm,
+// but leaves an error in the driver's log, so the likelier kind is tried first.
+class LaunchedCode {
+ public:
+  LaunchedCode(CUfunction handle, const KernelTable& kernels)
+      : function_(handle),
+        kernel_(reinterpret_cast<CUkernel>(handle)),
+        likely_kernel_(kernels.is_from_library(handle)) {}
 
-  std::string name() const { return symbol != nullptr ? readable_symbol(symbol) : "(unnamed)"; }
+  std::string name() const {
+    const char* symbol = nullptr;
+    const bool known = ask([&] { return CUTAP_DRIVER(cuFuncGetName)(&symbol, function_); },
+                           [&] { return CUTAP_DRIVER(cuKernelGetName)(&symbol, kernel_); });
+    return known && symbol != nullptr ? readable_symbol(symbol) : "(unnamed)";  // Before CUDA 12.3.
+  }
 
   int32_t attribute(CUfunction_attribute which) const {
     int value = -1;
-    if (!is_kernel)
-      return CUTAP_DRIVER(cuFuncGetAttribute)(&value, which, function) == CUDA_SUCCESS ? value : -1;
-    CUdevice device = 0;
-    const bool known = CUTAP_DRIVER_AS(PFN_cuCtxGetDevice_v2000, "cuCtxGetDevice")(&device) == CUDA_SUCCESS &&
-                       CUTAP_DRIVER(cuKernelGetAttribute)(&value, which, reinterpret_cast<CUkernel>(function),
-                                                          device) == CUDA_SUCCESS;
-    return known ? value : -1;
+    const auto of_kernel = [&] {
+      CUdevice device = 0;
+      const CUresult result = CUTAP_DRIVER_AS(PFN_cuCtxGetDevice_v2000, "cuCtxGetDevice")(&device);
+      return result != CUDA_SUCCESS ? result
+                                    : CUTAP_DRIVER(cuKernelGetAttribute)(&value, which, kernel_, device);
+    };
+    return ask([&] { return CUTAP_DRIVER(cuFuncGetAttribute)(&value, which, function_); }, of_kernel) ? value
+                                                                                                      : -1;
   }
 
-  CUfunction function;
-  const char* symbol = nullptr;
-  bool is_kernel = false;
+ private:
+  bool ask(auto as_function, auto as_kernel) const {
+    if (likely_kernel_) return as_kernel() == CUDA_SUCCESS || as_function() == CUDA_SUCCESS;
+    return as_function() == CUDA_SUCCESS || as_kernel() == CUDA_SUCCESS;
+  }
+
+  CUfunction function_;
+  CUkernel kernel_;
+  bool likely_kernel_;
 };
 
 }  // namespace
@@ -53,7 +66,7 @@ uint32_t LaunchingThread::add_kernel(CUfunction function) {
   // Attributes can make the driver load code, which another thread's capture would forbid.
   const device::RelaxedCapture relaxed;
   if (!relaxed.holds() && captures.any_open()) return KernelTable::kUnknown;
-  const LaunchedCode code(function);
+  const LaunchedCode code(function, part.kernels);
   return part.kernels.add(function,
                           {code.name(), code.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS),
                            code.attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)},
@@ -65,7 +78,7 @@ void LaunchingThread::announce(CUfunction function, const CUlaunchConfig& launch
   if (const uint32_t kernel = part.kernels.find(function); kernel < KernelTable::kMaxKernels) {
     name = part.kernels.name(kernel);
   } else {
-    announced_name_ = function != nullptr ? LaunchedCode(function).name() : "";
+    announced_name_ = function != nullptr ? LaunchedCode(function, part.kernels).name() : "";
     name = announced_name_.c_str();
   }
   announced_ = {.size = sizeof announced_,

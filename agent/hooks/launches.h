@@ -154,6 +154,16 @@ struct ForgetFunctionsIfLast {
 };
 CUTAP_OBSERVE(launches, cuDevicePrimaryCtxRelease, ForgetFunctionsIfLast)
 
+struct NoteLibraryKernel {
+  NoteLibraryKernel(Call& call, CUkernel* kernel, CUlibrary, const char*) : call_(call), kernel_(kernel) {}
+  void after(CUresult result) {
+    if (result == CUDA_SUCCESS) call_.agent().part<LaunchesPart>().kernels.on_library_kernel(*kernel_);
+  }
+  Call& call_;
+  CUkernel* kernel_;
+};
+CUTAP_OBSERVE(launches, cuLibraryGetKernel, NoteLibraryKernel)
+
 class EncodeTensorMap {
  public:
   explicit EncodeTensorMap(Call& call, auto...) : call_(call), start_ns_(record::now_ns()) {}

@@ -5,6 +5,17 @@
 
 namespace cutap {
 
+namespace {
+
+// Starting afresh costs each kernel in use one more look-up; staying full would cost one per launch.
+void insert_or_start_afresh(auto& map, const void* handle, uint32_t index) {
+  if (map.insert(handle, index)) return;
+  map.clear();
+  map.insert(handle, index);
+}
+
+}  // namespace
+
 using record::KernelRow;
 
 KernelTable::KernelTable(record::Recorder& recorder)
@@ -21,12 +32,13 @@ uint32_t KernelTable::add(const void* function, Description description, bool la
   const std::lock_guard lock(mutex_);
   if (const uint32_t raced = find(function); raced != kUnknown) return raced;
   const uint32_t index = index_of(std::move(description), late);
-  // Starting afresh costs each kernel in use one more look-up; staying full would cost one per launch.
-  if (!functions_.insert(function, index)) {
-    functions_.clear();
-    functions_.insert(function, index);
-  }
+  insert_or_start_afresh(functions_, function, index);
   return index;
+}
+
+void KernelTable::on_library_kernel(const void* kernel) {
+  const std::lock_guard lock(mutex_);
+  if (!is_from_library(kernel)) insert_or_start_afresh(library_kernels_, kernel, 0);
 }
 
 void KernelTable::forget_functions() {

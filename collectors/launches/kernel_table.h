@@ -39,6 +39,11 @@ class KernelTable {
   // Unloading code frees its handles for reuse.
   void forget_functions();
 
+  // Which handles are a library's kernels, and not a module's functions. Only a hint: it forgets, and goes
+  // stale.
+  void on_library_kernel(const void* kernel);
+  bool is_from_library(const void* handle) const { return library_kernels_.find(handle) != kUnknown; }
+
   // `kernel` may be kUnknown.
   void on_launch(const record::ThreadWriter& thread, Lane& lane, uint32_t kernel) const {
     thread.add(launches_);
@@ -66,6 +71,7 @@ class KernelTable {
   record::Recorder& recorder_;
   const record::ThreadCounter launches_;
   HandleMap<16384> functions_;
+  HandleMap<4096> library_kernels_;
   static_assert(decltype(functions_)::kAbsent == kUnknown);
   std::array<std::unique_ptr<Kernel>, kMaxKernels + 1> kernels_;
 

@@ -135,6 +135,6 @@ def test_adds_no_error_to_the_drivers_log(runs, command):
     def errors(preload):
         env = {"CUDA_LOG_FILE": "stderr", "CUTAP_CUPTI": "off"}
         done = runs.run(program(command[0]), *command[1:], preload=preload, env=env)
-        return re.findall(r"Returning .*", done.stderr)
+        return len(done.stderr.splitlines())
 
     assert errors(preload=True) == errors(preload=False)

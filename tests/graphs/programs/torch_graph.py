@@ -1,5 +1,6 @@
 """A PyTorch CUDAGraph program whose kernels count themselves, or with an argument, a broken capture."""
 
+import ctypes
 import json
 import sys
 import threading
@@ -38,8 +39,7 @@ def broken(offend):
 
 def watchdog(_, event):
     def poll():
-        with open(f"/proc/self/task/{threading.get_native_id()}/comm", "w") as name:
-            name.write("watchdog")
+        ctypes.CDLL(None).pthread_setname_np(ctypes.c_ulong(threading.get_ident()), b"watchdog")
         event.query()
 
     thread = threading.Thread(target=poll)
