@@ -26,12 +26,11 @@ publish() {
   sleep "$PUBLISH_SECONDS" && sleep "$PUBLISH_SECONDS" # Prometheus must see how the job ended.
   rm -r "$CUTAP_DIR"
 }
-export -f publish
 
 on_each_node() { srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 "$@"; }
 
 on_each_node mkdir -m 700 "$CUTAP_DIR" || exit
-on_each_node bash -c publish &
+on_each_node bash -c "$(declare -f publish); publish" &
 srun --overlap env LD_PRELOAD="$(cutap path)${LD_PRELOAD:+:$LD_PRELOAD}" "$@"
 status=$?
 on_each_node touch "$CUTAP_DIR/ended"

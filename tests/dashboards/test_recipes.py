@@ -40,8 +40,9 @@ def test_the_slurm_job_publishes_how_it_ended_and_cleans_up(runs, tmp_path):
     published = tmp_path / f"cutap-{job_id}.prom"
     task = ("sh", "-c", f"{WORKLOAD}; read line; exit 3")
     job = runs.start("bash", FOLDER / "slurm.sbatch", *task, preload=False, env=environment, cwd=tmp_path)
+    deadline = time.monotonic() + 60
     while not (published.exists() and Metrics(text := published.read_text()).total("cutap_process_up") == 0):
-        assert job.poll() is None
+        assert job.poll() is None and time.monotonic() < deadline
         time.sleep(0.1)
     job.communicate("\n")
 
