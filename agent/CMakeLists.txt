@@ -7,6 +7,8 @@ list(FILTER sources EXCLUDE REGEX "/agent/(\\./)?settings.cc$")
 add_library(cutap_agent SHARED ${sources})
 set_target_properties(cutap_agent PROPERTIES OUTPUT_NAME cutap LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(cutap_agent PRIVATE cutap_settings cutap_collectors)
+# Optimising, GCC loses track of whether a hook's std::optional observer is engaged.
+target_compile_options(cutap_agent PRIVATE $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-Wno-maybe-uninitialized>)
 # nodelete: our threads and exit handlers outlive a dlclose.
 target_link_options(cutap_agent PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-z,nodelete,-z,defs,-z,noexecstack,--gc-sections,--as-needed,-Bsymbolic-functions)

@@ -140,8 +140,9 @@ void Captures::on_refused(Refusal refusal) {
 }
 
 void Captures::on_other_device_failure(NamedThread thread, int64_t now_ns) {
-  Offence offence{.call = "device", .stack = Stack::here(), .time_ns = now_ns, .fault = CaptureFault::other};
-  offence.thread = offence.capturing_thread = std::move(thread);
+  Offence offence{.call = "device", .thread = thread, .stack = Stack::here(), .time_ns = now_ns};
+  offence.fault = CaptureFault::other;
+  offence.capturing_thread = std::move(thread);
   write({.failures = {offence}, .counted = {offence}});
 }
 
