@@ -1,7 +1,7 @@
 """What do my copies cost, and are my activations healthy?"""
 
 from panels import assemble, chart, ranking
-from queries import RANK, events, highest_taps, rate, select, share, spread, total, worst
+from queries import RANK, events, highest_taps, rate, select, share, spread, timed_rate, total, worst
 
 _APP = 'origin="app"'
 _KIND = "direction, memory"
@@ -13,9 +13,10 @@ _requested = "cutap_copy_requested_bytes_total"
 _copies = [
     chart(
         "How much is copied?",
-        {_KIND_LEGEND: rate(_bytes, _APP, _KIND)},
+        {_KIND_LEGEND: timed_rate(_bytes, _APP, _KIND)},
         unit="Bps",
-        shows="The application's bytes a second over all chosen ranks. Needs CUPTI.",
+        shows="The application's bytes a second over all chosen ranks. Needs CUPTI. "
+        "An estimate for a process that is busy enough to be timed in windows.",
         action="Keep data on the device between steps, and pin the host memory of what must move.",
     ),
     chart(
@@ -125,7 +126,7 @@ _capturing = [
     ),
     chart(
         "How much do the taps copy?",
-        {"{{direction}}": rate(_bytes, 'origin="cutap"', "direction")},
+        {"{{direction}}": timed_rate(_bytes, 'origin="cutap"', "direction")},
         unit="Bps",
         shows="cutap's own bytes a second. They share the copy engine with the application. Needs CUPTI.",
         action="If the application's read-backs slow down, capture fewer raw tensors. "

@@ -1,7 +1,7 @@
 """Is anything wrong, and on which rank?"""
 
 from panels import assemble, chart, number, ranking
-from queries import MOST_ROWS, RANK, coverage, events, named, rate, select, spread, total, worst
+from queries import MOST_ROWS, RANK, coverage, events, named, rate, select, spread, timed_rate, total, worst
 
 _unclean = f"max_over_time({select('cutap_process_unclean_exit')}[$__range])"
 _observing_pytorch = select("cutap_inductor_observer_state", 'state="on"')
@@ -33,6 +33,7 @@ _gpus = f"group by ({RANK}, UUID) ({_timed})"
 _busy = "max by (UUID) (DCGM_FI_DEV_GPU_UTIL) / 100"
 _least_busy = f"bottomk({MOST_ROWS}, {_gpus} * on (UUID) group_left () ({_busy}))"
 _replaying = "cutap_graph_replay_duration_seconds_sum"
+_copying = "cutap_copy_duration_seconds_sum"
 _NEEDS = " Needs dcgm-exporter in the same Prometheus, and CUPTI."
 
 
@@ -124,7 +125,7 @@ _dcgm = [
         "Is the GPUs' busy time spent in graphs?",
         {
             "busy (DCGM)": f"avg({_busy} and on (UUID) {_gpus})",
-            "replaying graphs": f"sum({rate(_replaying, by='UUID')}) / count(group by (UUID) ({_gpus}))",
+            "replaying graphs": f"{timed_rate(_replaying)} / count(group by (UUID) ({_gpus}))",
         },
         unit="percentunit",
         shows="The share of time, averaged over the GPUs that the chosen ranks use." + _NEEDS,
@@ -134,8 +135,8 @@ _dcgm = [
         "Which GPUs are least busy?",
         {
             "busy (DCGM)": _least_busy,
-            "replaying graphs": f"{rate(_replaying, by=f'{RANK}, UUID')} and {_least_busy}",
-            "copying": f"{rate('cutap_copy_duration_seconds_sum', by=f'{RANK}, UUID')} and {_least_busy}",
+            "replaying graphs": f"{timed_rate(_replaying, by=f'{RANK}, UUID')} and {_least_busy}",
+            "copying": f"{timed_rate(_copying, by=f'{RANK}, UUID')} and {_least_busy}",
         },
         unit="percentunit",
         lowest_first=True,
@@ -147,9 +148,9 @@ _dcgm = [
         "Do our copies explain the PCIe traffic?",
         {
             "into the GPUs (DCGM)": _pcie("DCGM_FI_PROF_PCIE_RX_BYTES"),
-            "host-to-device copies": rate("cutap_copy_bytes_total", 'direction="h2d"'),
+            "host-to-device copies": timed_rate("cutap_copy_bytes_total", 'direction="h2d"'),
             "out of the GPUs (DCGM)": _pcie("DCGM_FI_PROF_PCIE_TX_BYTES"),
-            "device-to-host copies": rate("cutap_copy_bytes_total", 'direction="d2h"'),
+            "device-to-host copies": timed_rate("cutap_copy_bytes_total", 'direction="d2h"'),
         },
         unit="Bps",
         shows="Bytes a second, summed over the GPUs. DCGM's lines need its profiling counters." + _NEEDS,

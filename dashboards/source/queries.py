@@ -19,6 +19,13 @@ def rate(metric: str, matchers: str = "", by: str = "") -> str:
     return total(f"rate({select(metric, matchers)}[$__rate_interval])", by)
 
 
+def timed_rate(metric: str, matchers: str = "", by: str = "") -> str:
+    """The rate of a counter that CUPTI feeds, scaled up for a process that is timed only in windows."""
+    timed = f"1 - rate({select('cutap_cupti_paused_seconds_total')}[$__rate_interval]) > 0"
+    sample = f"rate({select(metric, matchers)}[$__rate_interval])"
+    return total(f"{sample} / on (instance, host, process) group_left () ({timed})", by)
+
+
 def events(metric: str, matchers: str = "", by: str = "", window: str = "$__range") -> str:
     """How much a counter grew in the window, also in processes that began or ended within it.
 

@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 
-from harness.dashboards import DASHBOARDS, FOLDER, QUERIES, RULES
+from harness.dashboards import DASHBOARDS, FOLDER, QUERIES, RULES, as_grafana_sends, panel_query
 from harness.prometheus import Prometheus
 from harness.runs import COMMAND
 
@@ -69,16 +69,6 @@ def prometheus(module_runs, tmp_path_factory):
     fleet.shutdown()
     demo.terminate()
     demo.communicate()
-
-
-def as_grafana_sends(expression, workload=".*", host=".*", rank=".*"):
-    values = {"workload": workload, "host": host, "rank": rank}
-    values |= {"__rate_interval": "1m", "__interval": "1m", "__range": "30m"}
-    return re.sub(r"\$(\w+)", lambda variable: values[variable[1]], expression)
-
-
-def panel_query(title):
-    return next(expression for panel, expression in QUERIES if panel == title)
 
 
 @pytest.fixture(scope="module")

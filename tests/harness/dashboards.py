@@ -19,6 +19,16 @@ def declared_metrics():
     return {name for table in tables for name in re.findall(r'\(\w+,\s+"(cutap_\w+)"', table.read_text())}
 
 
+def panel_query(title):
+    return next(expression for panel, expression in QUERIES if panel == title)
+
+
+def as_grafana_sends(expression, workload=".*", host=".*", rank=".*"):
+    values = {"workload": workload, "host": host, "rank": rank}
+    values |= {"__rate_interval": "1m", "__interval": "1m", "__range": "30m"}
+    return re.sub(r"\$(\w+)", lambda variable: values[variable[1]], expression)
+
+
 def metrics_in(expression):
     names = re.findall(r"(?<!:)\bcutap_\w+", expression)
     return {re.sub(r"_(sum|count|bucket)$", "", name) for name in names}
