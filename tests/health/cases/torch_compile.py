@@ -20,7 +20,7 @@ def case_inductor_gives_the_right_bytes_from_one_graph(device):
         health = taps.health()
         found = {(packet.tap, packet.step): packet.host_tensor for packet in buffer.drain()}
 
-    assert (counters["stats"]["unique_graphs"], counters["inductor"]["cudagraph_skips"]) == (1, 0)
+    assert (counters["stats"]["unique_graphs"], counters["inductor"]["cudagraph_skips"]) == (1, 0), counters
     assert not counters["graph_break"]
     assert [(tap.steps, tap.measured) for tap in health.values()] == [(5, 5)] * 3, health
     expected = {

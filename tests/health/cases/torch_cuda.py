@@ -97,3 +97,21 @@ def case_cupy_eagerly_and_in_a_graph(device):
             graph.launch(stream)
         found = [numpy.asarray(packet.host_tensor) for packet in buffer.drain()]
     numpy.testing.assert_array_equal(found, [expected[::-1, ::2] + step for step in range(4)])
+
+
+def case_training_on_inductors_cuda_graphs(device):
+    from torch._dynamo.utils import counters
+
+    model, untapped = decoder(device, layers=1), decoder(device, layers=1)
+    taps = cutap.tap(under("graphed_training", model), "mlp")
+    compiled = torch.compile(model.layers[0], fullgraph=True, mode="reduce-overhead")
+    for x in inputs(device, 4):
+        for layer in (compiled, untapped.layers[0]):
+            layer.zero_grad()
+            layer(x.clone()).sum().backward()
+        torch.testing.assert_close(model.layers[0].mlp.weight.grad, untapped.layers[0].mlp.weight.grad)
+        [health] = taps.health().values()
+        assert abs(health.max - mlp_outputs(untapped, x)[0].max()) < 1e-5, health
+
+    assert (health.steps, health.measured) == (4, 4), health
+    assert (counters["stats"]["unique_graphs"], counters["inductor"]["cudagraph_skips"]) == (1, 0), counters
