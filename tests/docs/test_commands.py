@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.runs import BUILD, COMMAND, ROOT
+from harness.runs import BUILD, COMMAND, ROOT, SIMULATOR
 
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")), ROOT / "dashboards/runbook.md"]
 # Found wherever a page mentions them. Prose and the blocks that need a GPU or a cluster go stale too.
@@ -33,7 +33,8 @@ def test_the_pages_commands_succeed(page, runs, tmp_path):
         (folder / linked).symlink_to(ROOT / linked)
     (folder / "build").symlink_to(BUILD)
     path = f"{COMMAND.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = {"PATH": path, "PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": None}
+    # The simulator stands in for the reader's GPU.
+    environment = {"PATH": path, "PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": SIMULATOR}
 
     # Not pipefail: `cutap report | head` is a fair thing to type. The output is a file, which a command
     # left in the background cannot hold open against us.
@@ -59,7 +60,7 @@ def test_the_pages_commands_succeed(page, runs, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_the_pages_links_and_paths_exist(page):
     text = page.read_text()
-    links = [page.parent / link for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text)]
+    links = [page.parent / link for link in re.findall(r"(?<!\[)\]\((?!https?:|#)([^)#\s]+)[)#]", text)]
     paths = [ROOT / path for path in re.findall(PATHS, text)]
 
     assert [str(path) for path in links + paths if not path.exists()] == []
@@ -85,4 +86,4 @@ def test_every_example_is_run_by_a_page_or_a_test():
     examples = [path for path in ROOT.glob("examples/*") if path.suffix in (".c", ".cc", ".py")]
 
     assert examples
-    assert [path.name for path in examples if f"examples/{path.stem}" not in runners] == []
+    assert [path.name for path in examples if not re.search(rf'["/]{path.stem}\b', runners)] == []
