@@ -65,15 +65,15 @@ def compare(
 ) -> None:
     pairs = [(ours(), plain()) for _ in range(rounds + 1)][1:]
     mine, theirs = (statistics.median(times) * 1e6 for times in zip(*pairs, strict=True))
-    print(f"{name:32}{mine:12.2f}{theirs:12.2f}{mine / theirs:8.2f}  {target}")
+    print(f"{name:48}{mine:12.2f}{theirs:12.2f}{mine / theirs:8.2f}  {target}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=50)
     rounds = parser.parse_args().rounds
-    print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads; cutap on one. Medians.")
-    print(f"{'':32}{'cutap, us':>12}{'plain, us':>12}{'ratio':>8}  target")
+    print(f"PyTorch {torch.__version__}. Medians. cutap uses only the calling thread.")
+    print(f"{'':48}{'cutap, us':>12}{'plain, us':>12}{'ratio':>8}  target")
 
     small = torch.randn(1, 1024)
     with cutap.ActivationBuffer("cpu") as buffer:
@@ -89,10 +89,14 @@ def main() -> None:
         tapped(tensor)
         cutap.flush()
 
+    all_threads = torch.get_num_threads()
     for dtype, target in ((torch.float32, "3"), (torch.bfloat16, "3"), (torch.float16, "")):
         large = torch.randn(16 << 20).to(dtype)
         ours, plain = (functools.partial(time_call, function, large) for function in (measure, torch.sum))
-        compare(f"statistics, 16M {str(dtype).removeprefix('torch.')}", ours, plain, rounds, target)
+        for threads in sorted({1, all_threads}):
+            torch.set_num_threads(threads)
+            name = f"statistics, 16M {str(dtype).removeprefix('torch.')}; {threads}-thread torch.sum"
+            compare(name, ours, plain, rounds, target)
         assert taps.health()["Identity"].max == large.max().item()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from typing import Any
 
 from ._native import CutapError, library
 
@@ -136,11 +137,15 @@ class TapHealth(_Sized):
     ]
 
 
+# An address or a 64-bit integer as an argument. ctypes would cut a bare int to 32 bits.
+word = c_void_p.from_param
+
+
 class Functions:
     """Each releases the GIL, but for `capture_holding_gil`."""
 
     def __init__(self, native: ctypes.CDLL) -> None:
-        def bind(name: str, result: type | None, *arguments: type) -> ctypes._CFuncPtr:
+        def bind(name: str, result: type | None, *arguments: type) -> Any:
             return ctypes.CFUNCTYPE(result, *arguments)((f"cutap_{name}", native))
 
         status, outcome, pointer = ctypes.c_int, c_int64, c_void_p
@@ -158,12 +163,12 @@ class Functions:
         self.taps_reserve = bind("taps_reserve", status, c_char_p)
         self.taps_flush = bind("taps_flush", status, c_int64)
         self.taps_report_pattern = bind("taps_report_pattern", status, c_char_p, c_uint32)
-        # `meta` is declared as a pointer, which ctypes converts sooner than a uint64_t.
-        self.capture = bind("capture_at", outcome, pointer, pointer, pointer)
+        # Declaring the arguments would add a tenth to a capture's cost. Pass a byref() and two word()s.
+        self.capture: Any = bind("capture_at", outcome)
         # Giving the GIL up would let a busy consumer thread keep it from the model for milliseconds.
-        self.capture_holding_gil = ctypes.PYFUNCTYPE(outcome, pointer, pointer, pointer)(
-            ("cutap_capture_at", native)
-        )
+        self.capture_holding_gil: Any = ctypes.PYFUNCTYPE(outcome)(("cutap_capture_at", native))
+        for function in (self.capture, self.capture_holding_gil):
+            function.argtypes = None
 
     def last_error(self) -> str:
         return decode(self._last_error() or b"")

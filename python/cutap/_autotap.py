@@ -104,7 +104,7 @@ def install(patterns: str) -> None:
         set_state(module, state)  # type: ignore[no-untyped-call]
         models.note(module)
 
-    torch.nn.Module.__setstate__ = set_state_and_note  # type: ignore[method-assign, assignment]
+    torch.nn.Module.__setstate__ = set_state_and_note  # type: ignore[method-assign]
     after_import("torch._dynamo.callback", lambda callback: _before_compiling(callback, models))
 
 

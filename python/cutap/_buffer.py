@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _abi, _tensors
+from ._abi import word
 from ._allocator import Allocator, HostAllocator, HostReclaimer
 from ._native import CutapError
 from ._packet import ActivationPacket, NativeBuffer, wait_in_slices
@@ -83,7 +84,7 @@ class ActivationBuffer:
         waits = blocking or self._allocator is not None
         self._capture = functions.capture if waits else functions.capture_holding_gil
         self._warned: set[str] = set()
-        self._torch_tensor: type | None = None
+        self._torch_tensor: Any = None
         self._open()
 
     def _open(self) -> None:
@@ -116,10 +117,9 @@ class ActivationBuffer:
                 data = activation.data_ptr()
             except (KeyError, RuntimeError):
                 return self._capture_any(packet, activation, enqueue, stream)
-            packet._for_torch = True
             token = id(packet)
             self._queued[token] = packet
-            outcome = self._capture(layout, data, token)
+            outcome = self._capture(layout, word(data), word(token))
             if outcome > 0:
                 packet._id = outcome
                 return packet
@@ -147,7 +147,7 @@ class ActivationBuffer:
         token = id(packet)
         if enqueue:
             self._queued[token] = packet
-        outcome = self._capture(layout, source.tensor.data, token)
+        outcome = self._capture(layout, word(source.tensor.data), word(token))
         if outcome <= 0:
             self._no_packet(token, outcome)
             return None

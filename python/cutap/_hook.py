@@ -23,7 +23,8 @@ def _shared_state() -> Any:
     if not hasattr(state, "library"):
         state.numbers = {}
         sites = state.sites = {}
-        library = state.library = torch.library.Library("cutap", "FRAGMENT")
+        library: Any = torch.library.Library("cutap", "FRAGMENT")  # type: ignore[no-untyped-call]
+        state.library = library
         # Any layout will do, so Inductor need not copy the tensor to give it the strides that it had eagerly.
         library.define(f"{_OPERATOR}(Tensor tensor, SymInt site) -> ()", tags=[torch.Tag.flexible_layout])
         library.impl(_OPERATOR, lambda tensor, site: sites[site].fire(tensor), "CompositeExplicitAutograd")

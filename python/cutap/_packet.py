@@ -69,14 +69,14 @@ class _Lease:
 class ActivationPacket:
     """One captured tensor. Its memory is reused once it is recycled or let go, and no view is left."""
 
-    __slots__ = ("meta", "_buffer", "_id", "_for_torch", "__dict__")
+    __slots__ = ("meta", "_buffer", "_id", "__dict__")
 
     # The buffer fills these in, since calling an __init__ would be a tenth of a capture's cost.
     meta: Any
     _buffer: NativeBuffer
     _id: int
-    _for_torch: bool
 
+    _for_torch = True
     _details: _abi.Packet | None = None
     _host_tensor: Any = None
     _leased = False

@@ -85,7 +85,7 @@ class Site:
                 if source.owner is tensor:
                     _layouts[key] = layout
                 tensor = source.owner
-            if self._capture(layout, tensor.data_ptr(), None) == _abi.REFUSED:
+            if self._capture(layout, _abi.word(tensor.data_ptr()), None) == _abi.REFUSED:
                 self.complain(self._functions.last_error())
         except Exception as error:
             self.complain(str(error).removeprefix("cutap: "))

@@ -190,7 +190,7 @@ def torch_view(packet: _abi.Packet, owner: object) -> Any:
     return torch.frombuffer(_memory(packet, owner), dtype=dtype).view(shape)
 
 
-def _memory(packet: _abi.Packet, owner: object) -> ctypes.Array[ctypes.c_char]:
+def _memory(packet: _abi.Packet, owner: object) -> Any:
     block = ctypes.c_char * packet.bytes
     memory = block.from_address(packet.data) if packet.bytes else block()
     vars(memory)["owner"] = owner
