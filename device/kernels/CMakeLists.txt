@@ -9,5 +9,7 @@ endif()
 cutap_embed_fatbin(cutap_device kernels.cu cutap_kernels_fatbin ${architectures})
 
 # The compiler vectorises these loops only at -O3, and their selects only if no operation is taken to trap.
-set_source_files_properties(host.cc TARGET_DIRECTORY cutap_device PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                            COMPILE_OPTIONS "$<$<NOT:$<BOOL:${CUTAP_SANITIZE}>>:-O3;-fno-trapping-math>")
+if(NOT CUTAP_SANITIZE)
+  set_source_files_properties(host.cc TARGET_DIRECTORY cutap_device PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                              COMPILE_OPTIONS "-O3;-fno-trapping-math")
+endif()
