@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "exporters/trace/ring_cursor.h"
@@ -34,7 +35,7 @@ class ProcessTracks {
   struct Track {
     uint32_t pid;
     uint32_t tid;
-    auto operator<=>(const Track&) const = default;
+    bool operator<(const Track& other) const { return std::pair(pid, tid) < std::pair(other.pid, other.tid); }
   };
   struct ArrowEnd {
     Track track;
