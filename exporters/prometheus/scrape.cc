@@ -85,7 +85,8 @@ class ScrapeBuilder {
     if (!processes_.insert(labels).second) return;
     add_derived(metric::process_up, labels, process.alive ? 1 : 0);
     add_derived(metric::process_unclean_exit, labels, exporters::ended_uncleanly(process) ? 1 : 0);
-    add_derived(metric::process_start_time, labels, static_cast<double>(process.start_ns / 1'000'000) / 1e3);
+    const int64_t start_ms = process.start_ns / 1'000'000;
+    add_derived(metric::process_start_time, labels, static_cast<double>(start_ms) / 1e3);
     std::map<std::string, double> overflows;
     for (const record::Overflow& overflow : snapshot.overflows()) {
       overflows[label_text(overflow.table)] += static_cast<double>(overflow.count);
