@@ -24,17 +24,27 @@ def since(release, **marks):
     return {(*cause, mark): 1 for mark, cause in marks.items() if release <= RELEASE}
 
 
+def skipped_whole(*marks):
+    """PyTorch 2.8 knows unsafe ops, but does not yet split a graph around them."""
+    return {("skip", "incompatible_op", mark): 1 for mark in marks if RELEASE == (2, 8)}
+
+
 UNSAFE_OP = ("partition", "incompatible_op")
 COMPILED = since((2, 9), split=UNSAFE_OP, nothing_graphable=UNSAFE_OP)
 COMPILED_OR_CACHED = {
     ("skip", "cpu_op", "uses_cpu"): 1,
     ("skip", "multiple_devices", "two_gpus_call"): 1,
+    **skipped_whole("split", "nothing_graphable"),
     # PyTorch logs none of these three.
     ("skip", "cpu_op", "only_cpu_call"): 1,
     **since((2, 9), nothing_graphable_call=("skip", "no_graphable_partition")),
     **since((2, 13), silently_off_call=("skip", "disabled_by_config")),
 }
-SHOWN_IN_LOGS = {("skip", "multiple_devices", "raises_call"): 1, **since((2, 9), logged_split=UNSAFE_OP)}
+SHOWN_IN_LOGS = {
+    ("skip", "multiple_devices", "raises_call"): 1,
+    **since((2, 9), logged_split=UNSAFE_OP),
+    **skipped_whole("logged_split"),
+}
 RUN = {
     ("rerecord", "static_input_moved", "weighted"): 2,
     ("rerecord", "managed_tensor_moved", "consumer"): 1,
@@ -134,12 +144,15 @@ def test_the_programs_own_log_gives_the_same_findings(trials, tmp_path):
     log.write_text(trials.alone.done.stderr)
     from_log = places(trials.alone.runs.report("--log", log), PROGRAM)
     partitions = since((2, 9), logged_split=UNSAFE_OP)
-    if RELEASE < (2, 11):  # These print every partition, asked or not, and each twice.
-        partitions = dict.fromkeys([*partitions, *COMPILED], 2)
+    if RELEASE < (2, 11):  # These print every partition, asked or not.
+        partitions |= COMPILED
+    if RELEASE < (2, 11) or "ir=MultiOutput" in trials.alone.done.stderr:  # The op's output has a record too.
+        partitions = dict.fromkeys(partitions, 2)
     assert from_log == {
         ("skip", "cpu_op", "uses_cpu"): 1,
         ("skip", "mutated_inputs", "bump"): 1,
         **partitions,
+        **skipped_whole("split", "nothing_graphable", "logged_split"),
         # These messages carry no stack.
         ("skip", "multiple_devices", "None:None"): 1,
         ("warning", "too_many_shapes", "None:None"): 1,
