@@ -13,6 +13,7 @@
 #include <ctime>
 #include <limits>
 #include <memory>
+#include <vector>
 
 #include "device/cuda/driver.h"
 #include "device/cupti/buffers.h"
@@ -34,6 +35,8 @@ constexpr std::uint64_t kDisorder = 1000 * kMillisecond;
 constexpr std::uint64_t kLongestLoan = 10'000 * kMillisecond;
 // An earlier CUPTI can crash when it is refused a buffer.
 constexpr std::uint32_t kFirstVersionThatTakesRefusal = 27;
+// 12.5. Tracing whole graphs can crash on their copy and memset nodes before 12.4.1, which has 12.4's number.
+constexpr std::uint32_t kFirstVersionWithSafeGraphTrace = 23;
 
 std::uint64_t realtime_ns() {
   timespec now{};
@@ -97,7 +100,7 @@ class Session {
 #undef CUTAP_MEMBER
   const std::uint32_t version_;
   const Detail detail_;
-  const std::array<CUpti_ActivityKind, 3> kinds_;
+  const std::vector<CUpti_ActivityKind> kinds_;
   Pacer pacer_;  // Only flush() touches these three.
   std::chrono::steady_clock::time_point last_step_ = std::chrono::steady_clock::now();
   bool paused_ = false;
@@ -153,6 +156,18 @@ void close_session(bool handing_over) {
   wait_for_our_calls();  // Another thread may be the one that leaves.
 }
 
+// Copies come last: while there is no record for each replay, those inside graphs are reported.
+std::vector<CUpti_ActivityKind> kinds_for(Detail detail, std::uint32_t version) {
+  std::vector<CUpti_ActivityKind> kinds;
+  if (detail == Detail::kernels) {
+    kinds.push_back(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  } else if (version >= kFirstVersionWithSafeGraphTrace) {
+    kinds.push_back(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  }
+  kinds.insert(kinds.end(), {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2});
+  return kinds;
+}
+
 Buffers::Sizes buffer_sizes(Detail detail, std::uint32_t version) {
   Buffers::Sizes sizes = detail == Detail::kernels ? Buffers::Sizes{256 << 10, 256 << 10, 64 << 20}
                                                    : Buffers::Sizes{4 << 10, 128 << 10, 8 << 20};
@@ -163,10 +178,7 @@ Buffers::Sizes buffer_sizes(Detail detail, std::uint32_t version) {
 Session::Session(const Library& library, Detail detail, std::uint64_t calls_per_second, Listener& listener)
     : version_(library.version),
       detail_(detail),
-      // Copies come last: without a record for each replay, those inside graphs would be reported.
-      kinds_{
-          detail == Detail::kernels ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL : CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
-          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2},
+      kinds_(kinds_for(detail, version_)),
       pacer_(detail == Detail::kernels ? 0 : calls_per_second),
       listener_(listener),
       buffers_(buffer_sizes(detail, version_)) {

@@ -91,14 +91,16 @@ def test_each_of_our_cupti_calls_may_fail(runs, alone, tmp_path, level):
             assert nth not in ("1+", 1) or name in json.loads(log.read_text())["failed"]
 
 
-@pytest.mark.parametrize("version", [18, 21, 26, 130200])
+@pytest.mark.parametrize("version", [18, 22, 23, 26, 130200])
 @pytest.mark.parametrize("level", ["copies", "kernels"])
 def test_each_layout_of_records_is_read(runs, version, level):
     runs.run(COPIES, "round_trip", 5, env={"CUSIM_CUPTI_VERSION": version, "CUTAP_CUPTI": level})
     report = runs.report()
 
     assert sizes(report["copies"]) == sizes(report["copy_requests"])
-    assert [row["count"] for row in report["copies"] + report["replay_times"]] == [5, 5, 5]
+    assert [row["count"] for row in report["copies"]] == [5, 5]
+    unsafe_graph_trace = level == "copies" and version < 23
+    assert [row["count"] for row in report["replay_times"]] == ([] if unsafe_graph_trace else [5])
 
 
 @pytest.mark.parametrize(
