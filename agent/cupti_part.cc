@@ -160,7 +160,13 @@ void CopiesPart::on_flushed(uint64_t horizon_ns) noexcept {
 }
 
 void CopiesPart::on_paused(uint64_t elapsed_ns) noexcept {
-  contain([&] { agent_.recorder().counter(metric::cupti_paused).add(elapsed_ns); });
+  const auto duration_ns = static_cast<int64_t>(elapsed_ns);
+  contain([&] {
+    agent_.recorder().counter(metric::cupti_paused).add(elapsed_ns);
+    agent_.recorder().emit({.start_ns = record::now_ns() - duration_ns,
+                            .duration_ns = duration_ns,
+                            .kind = record::EventKind::timing_paused});
+  });
 }
 
 void CopiesPart::on_handed_over() noexcept {

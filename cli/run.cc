@@ -86,7 +86,11 @@ int run_command(const RunOptions& options) {
   setenv(setting::run.variable, run.c_str(), 1);
   if (options.simulate) use_simulator();
   preload_agent();
-  if (options.trace) side.trace.emplace(*options.trace);
+  if (options.trace) {
+    side.trace.emplace(*options.trace);
+    // A busy process would otherwise be timed in windows.
+    setenv(setting::cupti_rate.variable, "0", 0);
+  }
 
   const HeldSignals signals;
   std::optional<Companion> companion;

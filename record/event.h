@@ -22,6 +22,8 @@ enum class EventKind : uint8_t {
   device_memset = 35,
   // A sampled value. name: what was sampled. amount: the value.
   sample = 64,
+  // A stretch between the windows in which a busy process's device work is timed.
+  timing_paused = 65,
   // Rare ranges on a host thread.
   capture = 128,
   instantiate = 129,

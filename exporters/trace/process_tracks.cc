@@ -15,7 +15,7 @@ namespace {
 using record::EventKind;
 
 // No thread has these ids.
-constexpr uint32_t kFrequentGapsTid = 0x7ffffffe, kRareGapsTid = 0x7fffffff;
+constexpr uint32_t kPausesTid = 0x7ffffffd, kFrequentGapsTid = 0x7ffffffe, kRareGapsTid = 0x7fffffff;
 // Device work can be reported seconds after its call.
 constexpr size_t kMostLooseEnds = size_t{1} << 17;
 
@@ -113,6 +113,7 @@ Batch ProcessTracks::take(const record::Snapshot& snapshot, bool last) {
 }
 
 void ProcessTracks::add_event(const record::Snapshot& snapshot, const record::Event& event) {
+  if (event.kind == EventKind::timing_paused) return add_pause(event);
   const Look* look =
       std::find_if(std::begin(kLooks), std::end(kLooks), [&](auto& one) { return one.kind == event.kind; });
   if (look == std::end(kLooks)) return;  // A later release's.
@@ -142,6 +143,17 @@ void ProcessTracks::add_event(const record::Snapshot& snapshot, const record::Ev
           fmt::format(R"("dur":{},{})", microseconds(event.duration_ns), members));
     if (event.correlation != 0) connect(event.correlation, {track, event.start_ns, !on_device});
   }
+}
+
+void ProcessTracks::add_pause(const record::Event& event) {
+  const Track track{pid_, kPausesTid};
+  if (named_.insert(track).second) describe("thread_name", track, "untimed device work");
+  // Each follows the one before, but their two clocks let them overlap a little, which viewers reject.
+  const int64_t end_ns = event.start_ns + event.duration_ns;
+  const int64_t start_ns = std::clamp(std::exchange(paused_until_ns_, end_ns), event.start_ns, end_ns);
+  write('X', track, start_ns,
+        fmt::format(R"json("dur":{},"cat":"paused","name":"not timed (--cupti-rate)","args":{{}})json",
+                    microseconds(end_ns - start_ns)));
 }
 
 void ProcessTracks::add_gaps(const std::vector<Gap>& gaps, uint32_t tid, std::string_view track_name) {

@@ -44,6 +44,7 @@ class ProcessTracks {
   };
 
   void add_event(const record::Snapshot& snapshot, const record::Event& event);
+  void add_pause(const record::Event& event);
   void add_gaps(const std::vector<Gap>& gaps, uint32_t tid, std::string_view track_name);
   void connect(uint64_t correlation, const ArrowEnd& end);
   Track thread_track(const record::Snapshot& snapshot, uint32_t tid);
@@ -58,6 +59,7 @@ class ProcessTracks {
   const uint32_t pid_;
   RingCursor frequent_;
   RingCursor rare_;
+  int64_t paused_until_ns_ = 0;
   std::set<Track> named_;
   std::map<uint16_t, uint32_t> device_pids_;
   std::map<uint64_t, ArrowEnd> loose_ends_;           // By correlation.

@@ -123,6 +123,22 @@ def test_overwritten_events_are_marked_as_a_gap(runs):
     assert trace.where(name="capture")
 
 
+def test_time_between_the_windows_of_a_busy_process_is_marked_and_run_has_none(runs, tmp_path):
+    process = start_workload(runs, "steps", 16_000)
+
+    def paused():
+        step(process, 100)
+        return runs.metrics().total("cutap_cupti_paused_seconds_total")
+
+    wait_until(paused, "a pause")
+    process.communicate("", timeout=60)
+
+    marked = sum(pause["dur"] for pause in trace_of(runs).where(cat="paused")) / 1e6
+    assert 0 < marked <= runs.metrics().total("cutap_cupti_paused_seconds_total") + 1e-6
+    traced = runs.cutap("run", "--listen", "off", "--trace", tmp_path / "trace.json", "--", "env")
+    assert "CUTAP_CUPTI_RATE=0" in traced.stdout.splitlines()
+
+
 def test_records_that_cupti_dropped_are_marked(runs):
     runs.run(WORKLOAD, "steps", 10, input="", env={"CUSIM_CUPTI_DROP_EVERY": 5})
 
