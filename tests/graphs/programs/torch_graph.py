@@ -24,6 +24,7 @@ def healthy():
 
 def broken(offend):
     value = torch.zeros(1).cuda().add_(1)
+    value.item()  # So that the pinned memory it needs exists.
     done = torch.cuda.Event()
     done.record()
     torch.cuda.synchronize()
