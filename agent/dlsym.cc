@@ -20,8 +20,12 @@ CUTAP_UNINSTRUMENTED bool has_prefix(const char* text, const char* prefix) {
   return *prefix == '\0';
 }
 
-// A look-up that fails as the C library's does, with dlerror() set.
-void* absent_symbol(void* /*handle*/, const char* symbol) { return device::real_dlsym()(RTLD_NEXT, symbol); }
+// A look-up that fails as the C library's does, with dlerror() set. It must not end in a tail call: "next"
+// would then mean next after the program, which is us.
+void* absent_symbol(void* /*handle*/, const char* symbol) {
+  device::real_dlsym()(RTLD_NEXT, symbol);
+  return nullptr;
+}
 
 // Programs probe for a function to learn whether their driver has it. Our export must not say yes for it.
 bool only_we_have(void* handle, const char* symbol) {
