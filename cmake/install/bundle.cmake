@@ -7,7 +7,7 @@ foreach(library ${libraries})
   # One real file under the soname, since a wheel cannot hold a symbolic link.
   cmake_path(GET library FILENAME soname)
   file(REAL_PATH ${library} file)
-  file(INSTALL DESTINATION ${folder} TYPE SHARED_LIBRARY RENAME ${soname} FILES ${file})
+  file(INSTALL DESTINATION ${folder} TYPE PROGRAM RENAME ${soname} FILES ${file})
 
   cmake_path(GET file FILENAME name)
   execute_process(COMMAND dpkg-query --search "*/${name}" OUTPUT_VARIABLE owner ERROR_QUIET)

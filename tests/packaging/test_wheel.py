@@ -21,7 +21,13 @@ def pip_install(folder, source, ccache_base=ROOT):
     """Installs `source` in a new environment, and returns its prefix."""
     prefix = folder / "environment"
     venv.create(prefix, symlinks=True)
-    environment = {**os.environ, "TMPDIR": str(folder), "CCACHE_BASEDIR": str(ccache_base)}
+    environment = {
+        "CC": "cc",
+        "CXX": "c++",
+        **os.environ,
+        "TMPDIR": str(folder),
+        "CCACHE_BASEDIR": str(ccache_base),
+    }
     if shutil.which("ccache"):
         environment |= {"CMAKE_C_COMPILER_LAUNCHER": "ccache", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
     if (ROOT / ".tools/cuda").exists():  # A clone would fetch its own.
