@@ -32,6 +32,7 @@ Device::Guard::Guard(Device& device) : device_(device) {
   } else if ((error_ = device.relax_capture_rules(capture_mode_)) == 0) {
     error_ = device.enter(previous_);
     if (error_ != 0) device.restore_capture_rules(capture_mode_);
+    if (error_ == error_lost) device.lost_.store(true);
   }
   if (error_ != 0) device.guards_.fetch_sub(1);
 }

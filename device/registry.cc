@@ -4,10 +4,15 @@ namespace cutap::device {
 
 Device* Registry::open(std::string_view name, std::string& problem) {
   DeviceName parsed = parse_device_name(name);
+  if (parsed.backend == nullptr) {
+    problem = std::move(parsed.problem);
+    return nullptr;
+  }
   Error error = 0;
-  if (parsed.backend != nullptr) return open(*parsed.backend, parsed.index, nullptr, problem, error);
-  problem = std::move(parsed.problem);
-  return nullptr;
+  Device* device = open(*parsed.backend, parsed.index, nullptr, problem, error);
+  // Entering is what finds out that a context has gone unseen.
+  if (device == nullptr || Device::Guard(*device).error() != error_lost) return device;
+  return open(*parsed.backend, parsed.index, nullptr, problem, error);
 }
 
 Device* Registry::open(int32_t type, int32_t index, Stream stream, std::string& problem, Error& error) {

@@ -39,11 +39,15 @@ class CudaDevice final : public Device {
   using Device::Device;
 
   Error enter(uint64_t& pushed) override {
+    if (was_reset()) {
+      forget_primary_context(index());
+      return error_lost;
+    }
     CUcontext current = nullptr;
     if (const CUresult error = CUTAP_DRIVER(cuCtxGetCurrent)(&current)) return error;
     pushed = current != context() ? 1 : 0;
     if (pushed == 0) return 0;
-    return CUTAP_DRIVER(cuCtxPushCurrent)(static_cast<CUcontext>(const_cast<void*>(context())));
+    return CUTAP_DRIVER(cuCtxPushCurrent)(cu_context());
   }
 
   // Undoing is tried twice, here and for the capture mode, since what is left behind would change the
@@ -194,6 +198,19 @@ class CudaDevice final : public Device {
   }
 
  private:
+  CUcontext cu_context() const { return static_cast<CUcontext>(const_cast<void*>(context())); }
+
+  // Where our hooks see nothing, this is the only sign of a reset. The primary context keeps its handle, and
+  // our arena's addresses may have become the program's.
+  bool was_reset() {
+    unsigned long long id = 0;
+    const CUresult error = CUTAP_DRIVER(cuCtxGetId)(cu_context(), &id);
+    if (error != CUDA_SUCCESS) return error == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    unsigned long long known = context_id_.load();
+    if (known == unknown_id && context_id_.compare_exchange_strong(known, id)) return false;
+    return known != id;
+  }
+
   Error relax_capture_rules(uint64_t& previous) override {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     const CUresult error = CUTAP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode);
@@ -207,6 +224,8 @@ class CudaDevice final : public Device {
     }
   }
 
+  static constexpr unsigned long long unknown_id = ~0ULL;
+  std::atomic<unsigned long long> context_id_ = unknown_id;
   std::optional<kernels::Module> module_;
 };
 

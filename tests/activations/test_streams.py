@@ -39,6 +39,13 @@ def test_a_context_ends_with_captures_in_flight(runs, how):
 
 
 @pytest.mark.gpu_check
+def test_a_reset_is_noticed_by_an_agent_that_was_only_imported(runs):
+    runs.run(program("taps_random"), "reset_unseen", preload=False)
+
+    assert runs.metrics().total("cutap_activation_captures_total") == 4
+
+
+@pytest.mark.gpu_check
 def test_a_sticky_error_loses_what_follows_it_and_is_still_the_programs_to_see(runs):
     runs.run(STREAMS, "sticky_error")
 

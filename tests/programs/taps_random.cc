@@ -334,3 +334,18 @@ SCENARIO(loaded_late) {
   machine.eager({Step::capture, 0}, 0);
   machine.finish();
 }
+
+// Nor does cutap see a reset there. Its old streams and memory are gone, and a new buffer must not use them.
+SCENARIO(reset_unseen) {
+  const Api api(dlopen("libcutap.so", RTLD_NOW | RTLD_LOCAL));
+  for (int round = 0; round < 2; ++round) {
+    program::use_device();
+    program::load_kernels();
+    Machine machine(api, program::roomy);
+    machine.eager({Step::add, 0, 1}, 0);
+    machine.eager({Step::capture, 0}, 0);
+    machine.eager({Step::health, 0}, 0);
+    REQUIRE_EQ(machine.finish(), 0);
+    CHECK(cuDevicePrimaryCtxReset(0));
+  }
+}
