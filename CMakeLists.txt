@@ -45,7 +45,7 @@ if(CUTAP_FUZZ)
 endif()
 
 foreach(folder record device collectors agent exporters simulator cli examples/demo)
-  cutap_add_folder(${folder})
+  add_subdirectory(${folder})
 endforeach()
 if(CUTAP_TESTS OR CUTAP_FUZZ)
   enable_testing()

@@ -15,4 +15,4 @@ target_link_options(cutap_agent PRIVATE LINKER:--version-script=${CMAKE_CURRENT_
 if(NOT CUTAP_SANITIZE)
   target_link_options(cutap_agent PRIVATE -static-libstdc++ -static-libgcc)
 endif()
-cutap_add_folder(python)
+add_subdirectory(python)

@@ -9,13 +9,6 @@ function(cutap_sources out)
   set(${out} ${found} PARENT_SCOPE)
 endfunction()
 
-macro(cutap_add_folder folder)
-  file(GLOB cutap_list_file CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-  if(cutap_list_file)
-    add_subdirectory(${folder})
-  endif()
-endmacro()
-
 # Links a one-file program with the libraries that its file names in a line such as
 #   // Links: cutap_agent cutap_libcuda
 function(cutap_link_as_declared target source)

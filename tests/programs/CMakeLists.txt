@@ -1,7 +1,7 @@
 # Programs that run the same on the simulator and on a GPU. NAME.cc and NAME.c become build/tests/NAME, linked
 # with program_support and the driver, after what a "// Links:" line names. NAME.so.cc becomes
 # build/tests/libNAME.so. NAME.cu is built by nvcc, with the static runtime.
-cutap_add_folder(support)
+add_subdirectory(support)
 add_custom_target(test_programs)
 set(CMAKE_SKIP_BUILD_RPATH ON)
 
@@ -23,8 +23,7 @@ foreach(source ${sources})
     set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON CXX_VISIBILITY_PRESET default)
     target_link_options(${name} PRIVATE LINKER:--as-needed)
     cutap_link_as_declared(${name} ${source})
-    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:program_support> Threads::Threads
-                          $<$<TARGET_EXISTS:sim_cuda>:cutap_libcuda>)
+    target_link_libraries(${name} PRIVATE program_support Threads::Threads cutap_libcuda)
   endif()
   add_dependencies(test_programs ${name})
 endforeach()
