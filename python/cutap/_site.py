@@ -45,7 +45,8 @@ class Site:
     def __init__(self, name: str, options: _abi.TapOptions, buffer: ActivationBuffer | None) -> None:
         self.name = name
         self._functions = _abi.functions()
-        self._buffer = None if buffer is None else buffer._native  # Must outlive the tap's use of it.
+        # A site lasts as long as the process, so it holds the buffer's callbacks, and not its memory.
+        self._allocator = None if buffer is None else buffer._allocator
         self._capture = self._functions.capture_holding_gil if buffer is None else buffer._capture
         self._options = options
         self._complained = False

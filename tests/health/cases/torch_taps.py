@@ -4,6 +4,7 @@ its model under a name of its own."""
 import copy
 import io
 import warnings
+import weakref
 
 import torch
 from models import decoder, inputs, mlp_outputs
@@ -41,6 +42,18 @@ def case_health_and_raw_tensors_with_outputs_unchanged(device):
     taps.remove()
     model(steps[0])
     assert taps.health()[taps.names[0]].steps == 4
+
+
+def case_a_tap_outlives_its_buffer_without_holding_its_memory(device):
+    model, [x] = decoder(device, layers=1), inputs(device, 1)
+    buffer = cutap.ActivationBuffer(device)
+    taps = cutap.tap(under("outliving", model), "mlp", buffer=buffer)
+    model(x)
+    memory = weakref.ref(buffer._native)
+    del buffer
+    assert memory() is None
+    model(x)
+    assert [health.measured for health in taps.health().values()] == [2]
 
 
 def case_tuples_dataclasses_and_a_choice_of_output(device):
