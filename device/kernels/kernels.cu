@@ -31,14 +31,14 @@ __device__ __forceinline__ void merge_lane(Statistics& sums, unsigned mask) {
 
 template <class Sums>
 __device__ __forceinline__ void merge_warp(Sums& sums) {
-#pragma unroll 1
+  CUTAP_KEEP_ROLLED
   for (unsigned mask = warp_threads / 2; mask > 0; mask /= 2) merge_lane(sums, mask);
 }
 
 // The block's total, in its first warp, or with `everywhere` in all of them, each with the same bits.
 template <bool everywhere, class Sums>
 __device__ __forceinline__ Sums merge_block(Sums sums) {
-  __shared__ alignas(Sums) std::byte storage[warp_threads * sizeof(Sums)];
+  alignas(Sums) __shared__ std::byte storage[warp_threads * sizeof(Sums)];
   Sums* warps = reinterpret_cast<Sums*>(storage);
   const unsigned lane = threadIdx.x % warp_threads;
   merge_warp(sums);
