@@ -56,8 +56,8 @@ void* cupti_symbol(void* handle, const char* symbol) {
 
 }  // namespace
 
-extern "C" CUTAP_UNINSTRUMENTED [[gnu::used]] device::DlsymFunction pick_dlsym(void* handle,
-                                                                               const char* symbol) {
+extern "C" CUTAP_UNINSTRUMENTED __attribute__((used)) device::DlsymFunction pick_dlsym(void* handle,
+                                                                                       const char* symbol) {
   // These two find our exports, or a later interposer's real function, by themselves.
   const bool relative = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
   if (symbol == nullptr) return device::real_dlsym();
