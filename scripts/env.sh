@@ -18,6 +18,14 @@ build_preset() {
   cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${2:+--target "${@:2}"}
 }
 
+# Real GPU traces and logs, which are not in the repository.
+find_test_data() {
+  if [ -z "${CUTAP_TEST_DATA:-}" ] && [ -d ../shared/data ]; then
+    CUTAP_TEST_DATA=$(realpath ../shared/data)
+    export CUTAP_TEST_DATA
+  fi
+}
+
 use_ccache() {
   if command -v ccache >/dev/null; then
     export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
