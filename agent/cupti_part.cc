@@ -169,6 +169,12 @@ void CopiesPart::on_paused(uint64_t elapsed_ns) noexcept {
   });
 }
 
+bool CopiesPart::any_capture_open() noexcept {
+  bool open = true;
+  contain([&] { open = agent_.part<GraphsPart>().captures.any_open(); });
+  return open;
+}
+
 void CopiesPart::on_handed_over() noexcept {
   contain([&] {
     const std::lock_guard lock(state_mutex_);

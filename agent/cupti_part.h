@@ -51,6 +51,7 @@ class CopiesPart final : public Part, private device::cupti::Listener {
   void on_launch_end(uint64_t begun, uint32_t correlation) noexcept override;
   void on_flushed(uint64_t horizon_ns) noexcept override;
   void on_paused(uint64_t elapsed_ns) noexcept override;
+  bool any_capture_open() noexcept override;
   void on_handed_over() noexcept override;
 
   Agent& agent_;

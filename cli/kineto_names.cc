@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <string>
 #include <utility>
 
 namespace cutap::cli {
@@ -33,6 +34,22 @@ bool take_character(std::string_view& text, char character) {
   return true;
 }
 
+// A keyword in lower case and ASCII, without the spaces and periods that an edit by hand leaves.
+std::string plain_keyword(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    char letter = text[i];
+    const std::string_view rest = text.substr(i);
+    if (rest.size() >= 3 && (rest.starts_with("\xEF\xBC") || rest.starts_with("\xEF\xBD"))) {  // Full width.
+      letter = static_cast<char>(' ' + (rest[1] & 1) * 64 + (rest[2] & 63));
+      i += 2;
+    }
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    if (letter != ' ' && letter != '.') plain += letter;
+  }
+  return plain;
+}
+
 }  // namespace
 
 TraceCategory trace_category(std::string_view category) {
@@ -40,14 +57,17 @@ TraceCategory trace_category(std::string_view category) {
       {"cuda_runtime", TraceCategory::call}, {"cpu_op", TraceCategory::scope},
       {"kernel", TraceCategory::kernel},     {"python_function", TraceCategory::scope},
       {"gpu_memcpy", TraceCategory::copy},   {"user_annotation", TraceCategory::scope},
-      {"cuda_driver", TraceCategory::call},  {"Runtime", TraceCategory::call},
-      {"Kernel", TraceCategory::kernel},     {"Memcpy", TraceCategory::copy},
-      {"Operator", TraceCategory::scope},
+      {"cuda_driver", TraceCategory::call},  {"runtime", TraceCategory::call},
+      {"memcpy", TraceCategory::copy},       {"operator", TraceCategory::scope},
   };
-  for (const auto& [name, meaning] : kCategories) {
-    if (name == category) return meaning;
-  }
-  return TraceCategory::other;
+  const auto look_up = [](std::string_view wanted) {
+    for (const auto& [name, meaning] : kCategories) {
+      if (name == wanted) return meaning;
+    }
+    return TraceCategory::other;
+  };
+  const TraceCategory exact = look_up(category);
+  return exact != TraceCategory::other ? exact : look_up(plain_keyword(category));
 }
 
 std::optional<KinetoTrace::Call::Kind> trace_call_kind(std::string_view name) {

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "agent/hooks/call.h"
+#include "device/cupti/session.h"
 #include "record/schema/copies.h"
 
 namespace cutap::agent {
@@ -15,11 +16,21 @@ struct StartCupti {
 };
 CUTAP_OBSERVE(copies, cuInit, StartCupti)
 
+// Lasts until the capture is known to be open, since the graphs' observer runs inside this one.
+struct HoldTimingWindow {
+  explicit HoldTimingWindow(Call&, auto...) {}
+  void after(CUresult) {}
+  device::cupti::WindowHold hold;
+};
+CUTAP_OBSERVE(copies, cuStreamBeginCapture, HoldTimingWindow)
+CUTAP_OBSERVE(copies, cuStreamBeginCaptureToGraph, HoldTimingWindow)
+
 struct NumberGraph {
   NumberGraph(Call& hooked, CUgraphExec* made, auto...) : call(hooked), exec(made) {}
   void after(CUresult result);
   Call& call;
   CUgraphExec* exec;
+  device::cupti::WindowHold hold;  // CUPTI prepares a graph for the kinds that are enabled.
 };
 CUTAP_OBSERVE(copies, cuGraphInstantiate, NumberGraph)
 CUTAP_OBSERVE(copies, cuGraphInstantiateWithFlags, NumberGraph)

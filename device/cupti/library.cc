@@ -19,6 +19,8 @@ namespace {
 // CUPTI 12.1 calls itself 18, as 11.8 does; the soname tells them apart. From 13.0 the form is xxyyzz.
 constexpr std::uint32_t kOldestVersion = 18;
 constexpr std::uint32_t kFirstUnknownVersion = 140000;
+// 13.0 before its first update can crash in a flush, and can deadlock as kernel tracing is disabled.
+constexpr std::uint32_t kVersionThatCrashes = 130000;
 constexpr int kOldestMajor = 12, kNewestMajor = 13;
 
 struct Candidate {
@@ -145,6 +147,12 @@ Library inspect(void* handle, const Candidate& candidate) {
   const auto get_version =
       reinterpret_cast<decltype(&cuptiGetVersion)>(find_symbol(handle, "cuptiGetVersion"));
   const bool answered = get_version != nullptr && get_version(&library.version) == CUPTI_SUCCESS;
+  if (answered && library.version == kVersionThatCrashes) {
+    library.status = Library::Status::unsupported;
+    library.problem = library.path + " is CUPTI 13.0 without Update 1, which can crash a long run";
+    library.remedy = "use nvidia-cuda-cupti 13.0.85 or later";
+    return library;
+  }
   const bool release_11 = library.path.find("libcupti.so.11") != std::string::npos;
   if (answered && !release_11 && library.version >= kOldestVersion &&
       library.version < kFirstUnknownVersion) {

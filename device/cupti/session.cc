@@ -35,8 +35,10 @@ constexpr std::uint64_t kDisorder = 1000 * kMillisecond;
 constexpr std::uint64_t kLongestLoan = 10'000 * kMillisecond;
 // An earlier CUPTI can crash when it is refused a buffer.
 constexpr std::uint32_t kFirstVersionThatTakesRefusal = 27;
-// 12.5. Tracing whole graphs can crash on their copy and memset nodes before 12.4.1, which has 12.4's number.
-constexpr std::uint32_t kFirstVersionWithSafeGraphTrace = 23;
+// 12.6. Tracing whole graphs can crash before 12.5.1, which has 12.5's number.
+constexpr std::uint32_t kFirstVersionWithSafeGraphTrace = 24;
+// An earlier CUPTI can crash in a long run with graphs if it keeps its timestamps in device memory.
+constexpr std::uint32_t kFirstVersionWithSafeDeviceBuffers = 130001;
 
 std::uint64_t realtime_ns() {
   timespec now{};
@@ -66,6 +68,7 @@ class OwnIds {
   X(cuptiEnableCallback)               \
   X(cuptiGetTimestamp)                 \
   X(cuptiActivityRegisterCallbacks)    \
+  X(cuptiActivitySetAttribute)         \
   X(cuptiActivityEnable)               \
   X(cuptiActivityDisable)              \
   X(cuptiActivityFlushAll)             \
@@ -122,6 +125,9 @@ constinit std::atomic<bool> holding = false;
 constinit std::atomic<bool> closed = false;  // No new call of ours may begin.
 constinit std::atomic<bool> other_tool_arrived = false;
 constinit std::atomic<int> calls_under_way = 0;
+// Sequentially consistent too: either a new hold sees the switch, or the switch sees the hold.
+constinit std::atomic<int> window_holds = 0;
+constinit std::atomic<bool> switching_window = false;
 
 bool in_forked_child() { return owner_pid != 0 && owner_pid != getpid(); }
 
@@ -203,6 +209,11 @@ Started Session::subscribe() {
     cuptiUnsubscribe(subscriber_);
     return {Started::Status::failed, "cuptiActivityRegisterCallbacks", result};
   }
+  if (version_ < kFirstVersionWithSafeDeviceBuffers) {
+    std::uint8_t pinned = 1;  // Refused under confidential computing, where the default stays.
+    size_t size = sizeof pinned;
+    cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, &size, &pinned);
+  }
   measure_clock();
   result = resume();
   if (result == CUPTI_SUCCESS) return {Started::Status::ok};
@@ -239,8 +250,13 @@ void Session::keep_pace() {
   if (paused_) listener_.on_paused(elapsed_ns);
   const bool wanted = pacer_.step(elapsed_ns, timed_calls_.exchange(0));
   if (wanted == !paused_) return;
-  paused_ = !wanted || resume() != CUPTI_SUCCESS;
-  if (paused_) pause();
+  // CUPTI does not promise to switch without a synchronisation, which would break a capture in any mode.
+  switching_window = true;
+  if (window_holds == 0 && !listener_.any_capture_open()) {
+    paused_ = !wanted || resume() != CUPTI_SUCCESS;
+    if (paused_) pause();
+  }
+  switching_window = false;
 }
 
 // CUPTI's clock is CLOCK_REALTIME, except under WSL.
@@ -368,6 +384,14 @@ void flush() {
   const UnderWay under_way;
   if (!closed && holding) only_session.load()->flush();
 }
+
+WindowHold::WindowHold() {
+  ++window_holds;
+  const timespec pause{0, kMillisecond / 10};
+  for (int i = 0; i < 1000 && switching_window; ++i) nanosleep(&pause, nullptr);
+}
+
+WindowHold::~WindowHold() { --window_holds; }
 
 void stop() { close_session(false); }
 

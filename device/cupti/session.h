@@ -28,6 +28,8 @@ class Listener {
   virtual void on_flushed(std::uint64_t horizon_ns) noexcept = 0;
   /// Nothing that was queued in the last `elapsed_ns` was timed.
   virtual void on_paused(std::uint64_t elapsed_ns) noexcept = 0;
+  /// Timing neither pauses nor resumes while this is true.
+  virtual bool any_capture_open() noexcept = 0;
   /// Another tool has CUPTI from now on.
   virtual void on_handed_over() noexcept = 0;
 
@@ -52,6 +54,16 @@ Started start(const Library& library, Detail detail, std::uint64_t calls_per_sec
 /// For one thread, a few times a second. Delivers the work that has finished. Waits for no device. Does
 /// nothing unless we hold CUPTI.
 void flush();
+
+/// While one exists, timing neither pauses nor resumes. If it is doing so just now, the constructor waits for
+/// up to about a tenth of a second.
+class WindowHold {
+ public:
+  WindowHold();
+  ~WindowHold();
+  WindowHold(const WindowHold&) = delete;
+  WindowHold& operator=(const WindowHold&) = delete;
+};
 
 /// Delivers all records, finished or not, and leaves CUPTI for good. Call it before CUPTI's own exit handlers
 /// run.

@@ -41,10 +41,10 @@ def profile(work, path):
     profiler.export_chrome_trace(path)
     with open(path) as file:
         events = [event for event in json.load(file)["traceEvents"] if event.get("ph") == "X"]
-    calls = {e["args"]["correlation"]: e for e in events if e["cat"] in ("cuda_runtime", "cuda_driver")}
+    calls = {e["args"]["correlation"]: e for e in events if e.get("cat") in ("cuda_runtime", "cuda_driver")}
     seen = collections.Counter()
     for event in events:
-        if event["cat"] in ("kernel", "gpu_memcpy"):
+        if event.get("cat") in ("kernel", "gpu_memcpy"):
             call = calls.get(event["args"]["correlation"])
             timed = call and event["dur"] > 0 and abs(event["ts"] - call["ts"]) < 1e6
             seen[f"{event['cat']} from {call['name'] if timed else 'no call near its time'}"] += 1

@@ -58,6 +58,7 @@ def test_level_off_does_not_miss_cupti(runs, alone, bare_driver):
         ({"CUTAP_CUPTI_LIBRARY": SIMULATOR / "libcuda.so.1"}, "unsupported", "gives no CUPTI version"),
         ({"CUSIM_CUPTI_VERSION": 17}, "unsupported", "12.1 to 13.x"),
         ({"CUSIM_CUPTI_VERSION": 140000}, "unsupported", "12.1 to 13.x"),
+        ({"CUSIM_CUPTI_VERSION": 130000}, "unsupported", "13.0.85 or later"),
         ({"CUSIM_CUPTI_HELD": 1}, "held", "another profiler"),
         ({"CUSIM_FAIL": "cuptiActivityEnable:2:35"}, "failed", "cuptiActivityEnable gave error 35"),
     ],
@@ -91,7 +92,7 @@ def test_each_of_our_cupti_calls_may_fail(runs, alone, tmp_path, level):
             assert nth not in ("1+", 1) or name in json.loads(log.read_text())["failed"]
 
 
-@pytest.mark.parametrize("version", [18, 22, 23, 26, 130200])
+@pytest.mark.parametrize("version", [18, 23, 24, 26, 130200])
 @pytest.mark.parametrize("level", ["copies", "kernels"])
 def test_each_layout_of_records_is_read(runs, version, level):
     runs.run(COPIES, "round_trip", 5, env={"CUSIM_CUPTI_VERSION": version, "CUTAP_CUPTI": level})
@@ -99,7 +100,7 @@ def test_each_layout_of_records_is_read(runs, version, level):
 
     assert sizes(report["copies"]) == sizes(report["copy_requests"])
     assert [row["count"] for row in report["copies"]] == [5, 5]
-    unsafe_graph_trace = level == "copies" and version < 23
+    unsafe_graph_trace = level == "copies" and version < 24
     assert [row["count"] for row in report["replay_times"]] == ([] if unsafe_graph_trace else [5])
 
 

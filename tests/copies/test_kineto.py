@@ -117,6 +117,11 @@ DIALECTS = {
     "escapes": TEXT.replace("->", "-\\u003e").encode(),
     "exponents": TEXT.replace("4.002", "4002e-3").replace("4096", "4.096E3").encode(),
     "infinite bandwidth": TEXT.replace('"bytes"', '"a": inf, "b": [NaN, -Infinity], "bytes"').encode(),
+    "capitals": TEXT.replace("gpu_memcpy", "GPU_Memcpy").replace('"kernel"', '"KERNEL"').encode(),
+    "stray marks": TEXT.replace('"gpu_memcpy"', '" gpu_memcpy "').replace('"kernel"', '"kernel."').encode(),
+    "full width": TEXT.replace(
+        '"kernel"', json.dumps("".join(chr(ord(c) + 0xFEE0) for c in "Kernel"))
+    ).encode(),
     "rocm": TEXT.replace("cudaM", "hipM").replace("cudaG", "hipG").replace("Pinned", "Host").encode(),
 }
 

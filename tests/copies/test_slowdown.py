@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
-from copies.tools import NSYS
+from copies.tools import COPIES, NSYS
+
+from harness.runs import ON_GPU
 
 LOOP = Path(__file__).with_name("decode_loop.py")
 BURST_SECONDS = 0.010
@@ -137,3 +139,21 @@ def test_slowdown_of_a_decode_loop(runs, measure):
     assert states == {"off", "active"}
     assert all(worker.alive for worker in workers if worker.under not in ("alone", "nsys"))
     assert sum(paused > 0 for _, paused in runs.metrics().series("cutap_cupti_paused_seconds_total")) == 3
+
+
+@pytest.mark.gpu_bench
+@pytest.mark.parametrize("level", ["off", "copies"])
+def test_memory_growth_while_every_replay_is_timed(runs, measure, level):
+    """Before 13.3, CUPTI leaks as it traces a graph that has copy or memset nodes."""
+    replays = 200_000 if ON_GPU else 200
+    done = runs.run(
+        COPIES, "long_run", replays, env={"CUTAP_CUPTI": level, "CUTAP_CUPTI_RATE": 0}, timeout=20
+    )
+    counts = json.loads(done.stdout.splitlines()[-1])
+
+    for place in ("host", "device"):
+        measure(
+            f"{place} memory growth at level {level}", 2 * counts[f"{place} growth"] / replays, "B a replay"
+        )
+    timed = runs.metrics().total("cutap_graph_replay_duration_seconds_count")
+    assert timed == (replays if level == "copies" else None)

@@ -163,6 +163,26 @@ def test_a_busy_process_is_timed_in_windows(runs):
     assert "Device times are a sample" in runs.cutap("report").stdout
 
 
+def test_no_window_closes_while_a_capture_is_open(runs):
+    process = runs.start(COPIES, "busy_beside_capture", env={"CUTAP_CUPTI_RATE": 1})
+    deadline = time.monotonic() + 60
+
+    def wait_for(metric, least):
+        while (runs.metrics().total(metric) or 0) < least:
+            assert time.monotonic() < deadline, f"{metric} stays under {least}"
+            time.sleep(0.05)
+
+    # Each of these copies arrives with a later flush, before which timing would have paused.
+    for copies in range(31_040, 31_043):
+        assert process.stdout.readline() == "ready\n"
+        wait_for("cutap_copy_duration_seconds_count", copies)
+        assert runs.metrics().total("cutap_cupti_paused_seconds_total") == 0
+        print("c" if copies < 31_042 else "e", end="", file=process.stdin, flush=True)
+    wait_for("cutap_cupti_paused_seconds_total", 0.1)
+    process.communicate(timeout=30)
+    assert process.returncode == 0
+
+
 def test_exit_does_not_wait_for_queued_work_or_time_it(runs):
     run(runs, "exit_with_work_queued")
 

@@ -220,6 +220,10 @@ SCENARIO(bystander) {
   uint32_t version = 0;
   CHECK_CUPTI(cuptiGetVersion, &version);
   look_up("cuptiSubscribe");
+  uint8_t pinned = 0;
+  size_t size = sizeof pinned;
+  CHECK_CUPTI(cuptiActivityGetAttribute, CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, &size, &pinned);
+  program::count("timestamps_on_host", pinned);
   workload.run();
 }
 

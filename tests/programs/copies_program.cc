@@ -1,5 +1,6 @@
 // Copies and waits whose sizes and times the program itself knows.
 #include <poll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -272,6 +273,52 @@ SCENARIO(on_demand) {
     }
     CHECK(cuGraphLaunch(exec, stream));
     CHECK(cuStreamSynchronize(stream));
+  }
+}
+
+// Uses up the allowance beside an open capture, which ends at the first line on stdin.
+SCENARIO(busy_beside_capture) {
+  program::use_device();
+  CUstream stream = program::make_stream(), capturing = program::make_stream();
+  const CUdeviceptr device = program::device_memory(8);
+  void* pinned = program::pinned_memory(8);
+  const auto work = [&] {
+    CHECK(program::noop(capturing));
+    for (int i = 1; i <= 31'040; ++i) {
+      CHECK(cuMemcpyHtoDAsync(device, pinned, 8, stream));
+      if (i % 64 == 0) CHECK(cuStreamSynchronize(stream));
+    }
+    for (say_ready(); std::cin.get() == 'c'; say_ready()) {
+      CHECK(cuMemcpyHtoDAsync(device, pinned, 8, stream));
+      CHECK(cuStreamSynchronize(stream));
+    }
+  };
+  program::instantiate(program::capture(capturing, work, CU_STREAM_CAPTURE_MODE_RELAXED));
+  std::cin.get();
+}
+
+// long_run REPLAYS: how host and device memory grow while a graph with a copy and a memset is replayed.
+SCENARIO(long_run) {
+  program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr device = program::device_memory(64);
+  void* pinned = program::pinned_memory(64);
+  CUgraphExec exec = program::instantiate(program::capture(stream, [&] {
+    CHECK(cuMemsetD8Async(device, 0, 64, stream));
+    CHECK(program::noop(stream));
+    CHECK(cuMemcpyDtoHAsync(pinned, device, 64, stream));
+  }));
+  for (const int64_t sign : {-1, 1}) {  // The first half warms up.
+    for (int64_t i = program::integer_argument(0, 0) / 2; i-- > 0;) {
+      CHECK(cuGraphLaunch(exec, stream));
+      if (i % 16 == 0) CHECK(cuStreamSynchronize(stream));
+    }
+    size_t available = 0, total = 0;
+    CHECK(cuMemGetInfo(&available, &total));
+    rusage usage{};
+    REQUIRE(getrusage(RUSAGE_SELF, &usage) == 0);
+    program::count("host growth", sign * usage.ru_maxrss * 1024);
+    program::count("device growth", sign * static_cast<int64_t>(total - available));
   }
 }
 
