@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <tuple>
+
 namespace cutap::activations {
 
 device::Error Slab::reserve(device::Device& device, Kind kind, uint64_t bytes, size_t most_blocks) {
@@ -31,11 +33,20 @@ device::Error Slab::reserve(device::Device& device, Kind kind, uint64_t bytes, s
 
 void Slab::release(device::Device& device) {
   if (base_ == nullptr) return;
+  bool pinned = kind_ == Kind::pinned;
   if (const device::Device::Guard guard(device); guard) {
     if (kind_ == Kind::device) device.free(base_);
-    if (kind_ == Kind::pinned) device.unpin(base_);
+    if (pinned) {
+      device.unpin(base_);
+      pinned = device.is_pinned(base_, 1);
+    }
   }
-  if (kind_ != Kind::device) munmap(base_, extents_.capacity());
+  if (pinned) {
+    // If the program were given these addresses, the driver would send its copies to our old pages.
+    std::ignore = mmap(base_, extents_.capacity(), PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  } else if (kind_ != Kind::device) {
+    munmap(base_, extents_.capacity());
+  }
   base_ = nullptr;
 }
 
