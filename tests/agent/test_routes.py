@@ -165,7 +165,11 @@ def test_the_driver_agrees_with_the_tables_names_and_versions(runs):
     script = """
 import ctypes, json, sys
 driver = ctypes.CDLL("libcuda.so.1")
+version = ctypes.c_int()
+assert driver.cuDriverGetVersion(ctypes.byref(version)) == 0
 for name, symbol, since, per_thread in json.load(sys.stdin):
+    if int(since) > version.value:
+        continue
     found, flags = ctypes.c_void_p(), ctypes.c_uint64(2 if per_thread == "true" else 0)
     driver.cuGetProcAddress_v2(name.encode(), ctypes.byref(found), int(since), flags, None)
     if found.value != ctypes.cast(getattr(driver, symbol, None), ctypes.c_void_p).value:
