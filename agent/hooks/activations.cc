@@ -101,6 +101,12 @@ void EditNode::after(CUresult result) {
 
 EndContext::EndContext(Call& call, CUcontext context) : call_(call) { suspend(context); }
 
+EndContext::EndContext(Call& call, CUgreenCtx green) : call_(call) {
+  CUcontext context = nullptr;
+  if (call.agent().existing_part<ActivationsPart>() == nullptr) return;
+  if (CUTAP_DRIVER(cuCtxFromGreenCtx)(&context, green) == CUDA_SUCCESS) suspend(context);
+}
+
 EndContext::EndContext(Call& call, CUdevice primary_of, bool surely)
     : call_(call), primary_of_(primary_of), surely_(surely) {
   suspend(nullptr);

@@ -143,6 +143,7 @@ struct EditNode {
 class EndContext {
  public:
   EndContext(Call& call, CUcontext context);
+  EndContext(Call& call, CUgreenCtx green);
   EndContext(Call& call, CUdevice primary_of, bool surely = true);
   void after(CUresult result);
 
@@ -182,6 +183,7 @@ CUTAP_OBSERVE(activations, cuGraphDestroyNode, taps::EditNode)
 CUTAP_OBSERVE(activations, cuGraphNodeSetEnabled, taps::EditNode)
 CUTAP_OBSERVE(activations, cuGraphExecChildGraphNodeSetParams, taps::EditNode)
 CUTAP_OBSERVE(activations, cuCtxDestroy, taps::EndContext)
+CUTAP_OBSERVE(activations, cuGreenCtxDestroy, taps::EndContext)
 CUTAP_OBSERVE(activations, cuDevicePrimaryCtxReset, taps::EndContext)
 CUTAP_OBSERVE(activations, cuDevicePrimaryCtxRelease, taps::ReleaseContext)
 

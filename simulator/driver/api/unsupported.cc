@@ -16,12 +16,8 @@ void refuse_unsupported() { refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator lack
 
 CUSIM_UNSUPPORTED(cuArray3DCreate, 3020, _v2)
 CUSIM_UNSUPPORTED(cuArrayDestroy, 2000, )
-CUSIM_UNSUPPORTED(cuCtxFromGreenCtx, 12040, )
-CUSIM_UNSUPPORTED(cuDevResourceGenerateDesc, 12040, )
 CUSIM_UNSUPPORTED(cuGraphicsUnmapResources, 3000, )
 CUSIM_UNSUPPORTED(cuGraphicsUnregisterResource, 3000, )
-CUSIM_UNSUPPORTED(cuGreenCtxCreate, 12040, )
-CUSIM_UNSUPPORTED(cuGreenCtxDestroy, 12040, )
 CUSIM_UNSUPPORTED(cuGreenCtxStreamCreate, 12050, )
 CUSIM_UNSUPPORTED(cuIpcOpenEventHandle, 4010, )
 CUSIM_UNSUPPORTED(cuLinkDestroy, 5050, )
