@@ -163,6 +163,31 @@ def test_a_busy_process_is_timed_in_windows(runs):
     assert "Device times are a sample" in runs.cutap("report").stdout
 
 
+@pytest.mark.gpu_only
+def test_conditional_updated_and_device_graphs_keep_their_results_across_windows(runs):
+    process = runs.start(COPIES, "unusual_graphs")
+    deadline = time.monotonic() + 30
+
+    def after_round(copies, metric):
+        assert time.monotonic() < deadline, f"{metric} does not grow"
+        print(copies, file=process.stdin, flush=True)
+        assert process.stdout.readline() == "ready\n"
+        time.sleep(0.3)
+        return runs.metrics().total(metric) or 0
+
+    paused, replays = "cutap_cupti_paused_seconds_total", "cutap_graph_replay_duration_seconds_count"
+    after_round(29_500, paused)
+    while after_round(500, paused) == 0:
+        pass
+    timed = after_round(0, replays)
+    while after_round(0, replays) == timed:
+        pass
+    process.communicate(timeout=30)
+
+    assert process.returncode == 0
+    print(runs.metrics().series("cutap_cupti_records_lost_total"))
+
+
 def test_no_window_closes_while_a_capture_is_open(runs):
     process = runs.start(COPIES, "busy_beside_capture", env={"CUTAP_CUPTI_RATE": 1})
     deadline = time.monotonic() + 60

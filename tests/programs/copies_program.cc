@@ -297,6 +297,56 @@ SCENARIO(busy_beside_capture) {
   std::cin.get();
 }
 
+// For each number on stdin, makes that many copies and a graph of each unusual kind. Then it replays the new
+// graphs and all earlier ones, whether or not timing was on when they were made.
+SCENARIO(unusual_graphs) {
+  CUcontext context = program::use_device();
+  CUstream stream = program::make_stream();
+  const CUdeviceptr sum = program::device_memory(sizeof(float)), scratch = program::device_memory(8);
+  void* pinned = program::pinned_memory(8);
+  CHECK(cuMemsetD8Async(sum, 0, sizeof(float), stream));
+  const auto adding = [&](float amount) {
+    return program::capture(stream, [&] { CHECK(program::add(stream, sum, 1, amount)); });
+  };
+  const auto conditional = [&] {
+    CUgraph graph = nullptr;
+    CUgraphNode node = nullptr;
+    CUgraphNodeParams parameters{};
+    parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    parameters.conditional.type = CU_GRAPH_COND_TYPE_IF;
+    parameters.conditional.size = 1;
+    parameters.conditional.ctx = context;
+    CHECK(cuGraphCreate(&graph, 0));
+    CHECK(cuGraphConditionalHandleCreate(&parameters.conditional.handle, graph, context, 1,
+                                         CU_GRAPH_COND_ASSIGN_DEFAULT));
+    CHECK(cuGraphAddNode(&node, graph, nullptr, nullptr, 0, &parameters));
+    CUgraph body = parameters.conditional.phGraph_out[0];
+    CHECK(cuStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(program::add(stream, sum, 1, 1));
+    CHECK(cuStreamEndCapture(stream, &body));
+    return graph;
+  };
+
+  std::vector<CUgraphExec> execs;
+  float expected = 0;
+  for (int copies = 0; std::cin >> copies; say_ready()) {
+    for (int i = 1; i <= copies; ++i) {
+      CHECK(cuMemcpyHtoDAsync(scratch, pinned, 8, stream));
+      if (i % 64 == 0) CHECK(cuStreamSynchronize(stream));
+    }
+    CUgraphExecUpdateResultInfo outcome{};
+    if (!execs.empty()) CHECK(cuGraphExecUpdate(execs.back(), adding(1), &outcome));
+    execs.push_back(program::instantiate(conditional()));
+    CHECK(cuGraphInstantiateWithFlags(&execs.emplace_back(), adding(1),
+                                      CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+    execs.push_back(program::instantiate(adding(2)));  // The next round updates it.
+    for (CUgraphExec exec : execs) CHECK(cuGraphLaunch(exec, stream));
+    CHECK(cuStreamSynchronize(stream));
+    expected += static_cast<float>(execs.size() + 1);
+    REQUIRE(program::read_device<float>(sum, 1)[0] == expected);
+  }
+}
+
 // long_run REPLAYS: how host and device memory grow while a graph with a copy and a memset is replayed.
 SCENARIO(long_run) {
   program::use_device();
