@@ -67,11 +67,12 @@ Error Device::gather(const kernels::TensorView& tensor, void* destination, Strea
   return copy(destination, tensor.data, tensor.bytes(), Direction::on_device, stream);
 }
 
-Summary Device::summarise(const void* result) const {
+std::optional<Summary> Device::summarise(const void* result) const {
   static_assert(sizeof(kernels::Statistics) <= statistics_bytes);
   kernels::Statistics sums;
   std::memcpy(&sums, result, sizeof sums);
-  return {sums.elements, sums.nans, sums.infinities, sums.min(), sums.max(), sums.mean(), sums.rms()};
+  if (sums.rendezvous != 0) return std::nullopt;
+  return Summary{sums.elements, sums.nans, sums.infinities, sums.min(), sums.max(), sums.mean(), sums.rms()};
 }
 
 }  // namespace cutap::device

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -153,7 +154,8 @@ class Device {
   virtual std::string_view statistics_refusal() const { return {}; }
   // `result` is statistics_bytes of device memory; summarise() reads a host copy of it, with no guard.
   virtual Error statistics(const kernels::TensorView& tensor, void* result, Stream stream) = 0;
-  virtual Summary summarise(const void* result) const;
+  // Empty for a result that overlapping launches have torn. That outlasts them, so it must be looked for.
+  virtual std::optional<Summary> summarise(const void* result) const;
 
  protected:
   // Lets this thread's calls through while any thread captures, and undoes that.

@@ -77,11 +77,11 @@ class RegisteredDevice final : public device::Device {
     const cutap_tensor described = to_c(tensor, type(), index());
     return calls_.statistics(user_, &described, static_cast<cutap_statistics*>(result), stream);
   }
-  device::Summary summarise(const void* result) const override {
+  std::optional<device::Summary> summarise(const void* result) const override {
     static_assert(sizeof(cutap_statistics) <= device::statistics_bytes);
     cutap_statistics s;
     std::memcpy(&s, result, sizeof s);
-    return {s.elements, s.nans, s.infinities, s.min, s.max, s.mean, s.rms};
+    return device::Summary{s.elements, s.nans, s.infinities, s.min, s.max, s.mean, s.rms};
   }
 
  private:

@@ -273,11 +273,11 @@ bool Buffer::wanted(Transfer& transfer) {
 
 void Buffer::landed(Transfer& transfer) {
   auto& batch = static_cast<Batch&>(transfer);
-  std::optional<Drop> drop;
+  std::optional<Drop> batch_drop;
   if (batch.error != 0) {
-    drop = Outcome::failure(batch.error).reason;
+    batch_drop = Outcome::failure(batch.error).reason;
   } else if (batch.spoilage && batch.spoilage->load() != batch.spoilage_at_launch) {
-    drop = Drop::unordered_replay;
+    batch_drop = Drop::unordered_replay;
   }
   batch.spoilage.reset();
 
@@ -288,6 +288,12 @@ void Buffer::landed(Transfer& transfer) {
   for (Slot* next = batch.slots; next != nullptr;) {
     Slot& slot = *std::exchange(next, next->next_in_batch);
     const Packet& packet = slot.packet;
+    std::optional<Drop> drop = batch_drop;
+    std::optional<device::Summary> summary;
+    if (!drop && slot.content == Content::statistics) {
+      summary = device_.summarise(packet.tensor.data);
+      if (!summary) drop = Drop::unordered_replay;
+    }
     if (slot.tentative) {
       if (drop) taps_.count_tentative_drop(*drop, slot.order);
       if (slot.queued) unqueue(slot);
@@ -300,8 +306,8 @@ void Buffer::landed(Transfer& transfer) {
       slot.state = Slot::lost;
       slot.why_lost = *drop;
       taps_.count_drop(*drop);
-    } else if (slot.content == Content::statistics) {
-      taps_.publish(*packet.tap, packet.step, slot.order, device_.summarise(packet.tensor.data));
+    } else if (summary) {
+      taps_.publish(*packet.tap, packet.step, slot.order, *summary);
     } else {
       const bool wants_users_memory =
           options_.allocate && !slot.users_memory && packet.tensor.elements() != 0;

@@ -106,7 +106,7 @@ Outcome Activations::fire(device::Device& device, const Request& request, std::a
     if (target.content == Content::statistics && device.synchronous()) {
       alignas(16) std::byte sums[device::statistics_bytes];
       device.statistics(request.tensor, sums, request.stream);
-      taps_.publish(tap, shot.step, shot.order, device.summarise(sums));
+      taps_.publish(tap, shot.step, shot.order, device.summarise(sums).value());
     } else if (target.buffer == nullptr) {
       outcome = target.drop(taps_, shot, Outcome::drop(target.why_not));
     } else {

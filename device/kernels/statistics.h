@@ -24,7 +24,7 @@ struct alignas(16) Statistics {
   double huge_sum = 0;
   double huge_squares = 0;
   double tiny_squares = 0;
-  // Where the blocks of one launch meet. Means nothing once the launch has ended.
+  // Where the blocks of one launch meet. It ends as 0, unless another launch has disturbed it.
   uint64_t rendezvous = 0;
 
   uint64_t nonfinite() const { return nans + infinities; }

@@ -30,6 +30,7 @@ pytestmark = [pytest.mark.native, pytest.mark.gpu_check]
         ("staging_full", {"staging_full": 5}),
         ("pool_full", {"pool_full": 7}),
         ("shared_staging", {"unordered_replay": 2}),
+        ("torn_statistics", {"unordered_replay": 2}),
         ("in_a_conditional_body", {"unordered_replay": 3}),
         ("with_its_node_disabled", {"unordered_replay": 2}),
     ],
