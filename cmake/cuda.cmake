@@ -9,10 +9,10 @@ find_path(cupti_include cupti_activity.h HINTS ${cuda_include} ${CUTAP_CUDA_ROOT
 set(CUTAP_CUDA_INCLUDE ${cuda_include} ${cupti_include})
 find_path(CUTAP_CUDA_LIB libcudart_static.a HINTS ${CUTAP_CUDA_ROOT}/lib64 ${CUTAP_CUDA_ROOT}/lib REQUIRED)
 
-# Link with this to call the driver. The program gets whichever libcuda.so.1 the loader finds.
+# Link with this to call the driver. Give the program no build RPATH, so that it gets whichever libcuda.so.1 the
+# loader finds.
 add_library(cutap_libcuda INTERFACE)
-target_link_libraries(cutap_libcuda INTERFACE "$<TARGET_FILE:sim_cuda>")
-add_dependencies(cutap_libcuda sim_cuda)
+target_link_libraries(cutap_libcuda INTERFACE sim_cuda)
 
 set(CUTAP_NVCC_COMMAND ${CUTAP_NVCC} -std=c++20 -O3 -ccbin g++ -I${PROJECT_SOURCE_DIR}
                        -I${PROJECT_SOURCE_DIR}/agent/include)
