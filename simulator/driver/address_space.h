@@ -26,6 +26,7 @@ struct Allocation {
   bool registered = false;           // the caller's own memory, pinned by cuMemHostRegister
   bool live = true;                  // a graph's allocation is not, outside its alloc and free nodes
   bool in_graph = false;             // an alloc node owns the address
+  bool unfreed = false;              // its graph was launched, and no free has been asked for since
   const Context* context = nullptr;  // null for pool memory, which outlives contexts
   std::shared_ptr<Pool> pool;
 };

@@ -92,6 +92,11 @@ std::shared_ptr<Work> enqueue(Stream& stream, Work work) {
   if (const auto* wait = std::get_if<WaitForEvent>(&work.action); wait && wait->event->work) {
     work.after.push_back(wait->event->work);
   }
+  if (const auto* allocate = std::get_if<Allocate>(&work.action)) {
+    machine().memory.find(allocate->memory->address)->unfreed = true;
+  } else if (const auto* free = std::get_if<Free>(&work.action)) {
+    if (Allocation* allocation = machine().memory.find(free->address)) allocation->unfreed = false;
+  }
   auto queued = machine().scheduler.enqueue(stream.queue, std::move(work));
   if (recorded) {
     recorded->work = queued;

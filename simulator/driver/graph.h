@@ -50,6 +50,7 @@ struct Graph {
   CUgraph handle = nullptr;
   uint32_t id;
   uint32_t nodes_added = 0;
+  std::weak_ptr<const void> last_exec;
   bool nested = false;  // a node owns it
   std::vector<std::shared_ptr<Node>> nodes;
   std::vector<std::shared_ptr<UserObject>> user_objects;  // one element for each reference
@@ -65,7 +66,7 @@ struct GraphExec {
   std::shared_ptr<Work> last_launch;
 };
 
-// Whether it may be cloned or become a child.
+// Whether it may be cloned, become a child, or have several execs.
 bool is_copyable(const Graph& graph);
 
 // Gives handles to a graph or a node and to all that it contains, or takes them back.

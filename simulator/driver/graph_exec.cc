@@ -123,6 +123,12 @@ CUgraphExecUpdateResultInfo update(GraphExec& exec, const Graph& graph) {
 }
 
 void launch(GraphExec& exec, Stream& stream) {
+  for (const auto& node : exec.graph->nodes) {
+    const auto* allocate = std::get_if<Allocate>(&node->action);
+    require(!allocate || !machine().memory.find(allocate->memory->address)->unfreed ||
+                (exec.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH),
+            "an allocation of the last launch has not been freed");
+  }
   Work first, last;
   if (exec.last_launch) first.after.push_back(exec.last_launch);
   last.replay_start = enqueue(stream, std::move(first));

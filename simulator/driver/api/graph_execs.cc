@@ -9,7 +9,10 @@ void instantiate(CUgraphExec* handle, CUgraph source, uint64_t flags) {
   require(handle && flags < uint64_t{2} * CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY,
           "an argument is not valid");
   require(graph->order().size() == graph->nodes.size(), "the graph has a cycle");
+  require(graph->last_exec.expired() || is_copyable(*graph),
+          "a graph with memory or conditional nodes can have only one exec", CUDA_ERROR_NOT_SUPPORTED);
   auto exec = std::make_shared<GraphExec>();
+  graph->last_exec = exec;
   exec->context = &current_context();
   exec->graph = graph->clone();
   exec->flags = flags & ~uint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD};

@@ -26,9 +26,10 @@ Allocation& pinned_at(const void* pointer) {
 }
 
 // Freeing waits for the whole context, except for stream-ordered memory.
-void free_now(const Allocation& allocation, CUdeviceptr address) {
+void free_now(Allocation& allocation, CUdeviceptr address) {
   require(allocation.address == address, "that is not the start of an allocation");
   forbid_if_unsafe("freeing memory");
+  allocation.unfreed = false;
   if (allocation.context) {
     const auto owner = allocation.context->shared_from_this();
     machine().scheduler.finish(*owner);
@@ -104,7 +105,7 @@ CUSIM_API(cuMemAllocManaged, 6000, , CUdeviceptr* address, size_t bytes, unsigne
 CUSIM_API(cuMemFree, 3020, _v2, CUdeviceptr address) {
   current_context();
   if (address == 0) return;
-  const Allocation& allocation = allocation_at(address);
+  Allocation& allocation = allocation_at(address);
   require(allocation.memory != Memory::pinned || allocation.pool, "that is host memory");
   free_now(allocation, address);
 }
@@ -137,7 +138,7 @@ CUSIM_API(cuMemHostRegister, 6050, _v2, void* pointer, size_t bytes, unsigned fl
 
 CUSIM_API(cuMemHostUnregister, 4000, , void* pointer) {
   current_context();
-  const Allocation* allocation = machine().memory.find(address_of(pointer));
+  Allocation* allocation = machine().memory.find(address_of(pointer));
   require(allocation && allocation->registered, "that memory is not registered",
           CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
   free_now(*allocation, address_of(pointer));
