@@ -16,7 +16,7 @@ namespace {
 
 // The CUDA release whose signatures table.def was last checked against. Not CUDA_VERSION: newer headers
 // do not add rows.
-constexpr int kNewestKnownVersion = 13000;
+constexpr int kNewestKnownVersion = 13050;
 
 struct KeptErrno {
   int value = errno;

@@ -20,6 +20,8 @@ using BeginCaptureWithoutMode = CUresult (*)(CUstream);
 using InstantiateWithLog = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
 using UpdateWithErrorNode = CUresult (*)(CUgraphExec, CUgraph, CUgraphNode*, CUgraphExecUpdateResult*);
 using GetProcAddressWithoutStatus = CUresult (*)(const char*, void**, int, cuuint64_t);
+// Newer than the headers that we build with.
+using LaunchHostFunctionWithMode = CUresult (*)(CUstream, CUhostFn, void*, unsigned);
 
 template <class Row, class Pointer = typename Row::Pointer>
 struct Wrappers;

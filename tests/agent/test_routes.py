@@ -33,6 +33,7 @@ def argument_kinds():
     for name, version, parameters in re.findall(pattern, toolkit.header("cudaTypedefs.h"), re.S):
         listed = [] if parameters.strip() == "void" else parameters.split(",")
         kinds[name, int(version)] = "".join(kind(name, parameter) for parameter in listed)
+    kinds.setdefault(("cuLaunchHostFunc", 13010), kinds["cuLaunchHostFunc", 10000] + "i")
     return kinds
 
 
@@ -66,8 +67,16 @@ def test_every_lookup_of_cudart_reaches_its_function_intact(runs, tmp_path, runt
 
 
 @pytest.mark.native
+def test_signatures_newer_than_our_headers_keep_their_arguments(runs, tmp_path):
+    rows = {("cuLaunchHostFunc", "13010", flags) for flags in "02"} | {("cuGraphAddNode", "13040", "0")}
+
+    assert wrapped_lookups(runs, tmp_path, rows) == rows
+    assert runs.metrics().total("cutap_unhooked_lookups_total") is None
+
+
+@pytest.mark.native
 def test_a_newer_signature_passes_through_and_is_counted(runs, tmp_path):
-    rows = [("cuLaunchHostFunc", 13010, 0), ("cuLaunchKernel", 13020, 0), ("cuGraphLaunch_ptsz", 12010, 0)]
+    rows = [("cuLaunchHostFunc", 20000, 0), ("cuLaunchKernel", 20000, 0), ("cuGraphLaunch_ptsz", 12010, 0)]
 
     wrapped = wrapped_lookups(runs, tmp_path, rows)
 
