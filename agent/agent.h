@@ -15,7 +15,7 @@ namespace cutap::agent {
 class Agent;
 
 // Parts shut down in this order.
-enum class PartId { activations, copies, graphs, launches, skips, nvtx, python, core, count };
+enum class PartId { activations, copies, graphs, launches, skips, nvtx, core, count };
 
 // One signal's state. A subclass has `static constexpr PartId kId`, and a constructor that takes an Agent&.
 // That constructor runs under a lock, so it may ask for other parts but may not call CUDA, CUPTI or Python.
