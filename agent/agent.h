@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "agent/settings.h"
+#include "record/quick_clock.h"
 #include "record/recorder.h"
 
 namespace cutap::agent {
@@ -49,10 +50,16 @@ class ThreadState {
     return static_cast<T&>(*slot);
   }
 
+  template <class T>
+  T* existing_local() {
+    return static_cast<T*>(locals_[static_cast<size_t>(T::kId)].get());
+  }
+
   Agent& agent;
   const record::ThreadWriter writer;
   int* const errno_location;
   bool in_hook = false;
+  record::QuickClock<> clock;
 
  private:
   std::array<std::unique_ptr<ThreadLocal>, static_cast<size_t>(PartId::count)> locals_;
@@ -76,8 +83,13 @@ class Agent {
   // The calling thread's state, starting the agent if need be. Null if that fails, or is under way on this
   // very thread.
   static ThreadState* thread() noexcept {
+    ThreadState* state = existing_thread();
+    return state != nullptr ? state : join_thread();
+  }
+
+  static ThreadState* existing_thread() noexcept {
     ThreadState* state = thread_;
-    return state != nullptr && &state->agent == current() ? state : join_thread();
+    return state != nullptr && &state->agent == current() ? state : nullptr;
   }
 
   record::Recorder& recorder() { return recorder_; }

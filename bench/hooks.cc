@@ -18,36 +18,42 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The median of nine rounds, in nanoseconds a call, with every thread calling at once.
+// Nanoseconds a call, with every thread calling at once.
 template <class Call>
-double time_calls(int threads, int calls, Call call) {
-  std::vector<double> rounds(9);
-  std::barrier together(threads);
-  const auto work = [&](int thread) {
-    for (double& round : rounds) {
-      together.arrive_and_wait();
-      const auto start = Clock::now();
-      for (int i = 0; i < calls; ++i) call(thread, i);
-      together.arrive_and_wait();
-      if (thread == 0) round = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / calls;
-    }
-  };
-  {
-    std::vector<std::jthread> running;
-    for (int thread = 0; thread < threads; ++thread) running.emplace_back(work, thread);
-  }
-  std::sort(rounds.begin(), rounds.end());
-  return rounds[rounds.size() / 2];
+double time_calls(std::barrier<>& together, int thread, int calls, Call call) {
+  together.arrive_and_wait();
+  const auto start = Clock::now();
+  for (int i = 0; i < calls; ++i) call(thread, i);
+  return std::chrono::duration<double, std::nano>(Clock::now() - start).count() / calls;
 }
 
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+// The three take turns in short rounds, so that a change in the machine's speed meets them alike.
 template <class Bare, class Wrapped, class Hooked>
 void compare(const char* name, int calls, Bare bare, Wrapped wrapped, Hooked hooked) {
   for (const int threads : {1, 2}) {
-    const double base = time_calls(threads, calls, bare);
-    const double theirs = time_calls(threads, calls, wrapped) - base;
-    const double ours = time_calls(threads, calls, hooked) - base;
-    std::printf("%-14s %7d %10.1f %10.1f %7.2f %7.2f\n", name, threads, ours, theirs, ours / theirs,
-                threads == 1 ? 0.75 : 0.25);
+    std::vector<double> theirs, ours;
+    std::barrier together(threads);
+    const auto work = [&](int thread) {
+      for (int round = 0; round < 101; ++round) {
+        const double base = time_calls(together, thread, calls, bare);
+        const double wrapper = time_calls(together, thread, calls, wrapped);
+        const double hook = time_calls(together, thread, calls, hooked);
+        if (thread != 0) continue;
+        theirs.push_back(wrapper - base);
+        ours.push_back(hook - base);
+      }
+    };
+    {
+      std::vector<std::jthread> running;
+      for (int thread = 0; thread < threads; ++thread) running.emplace_back(work, thread);
+    }
+    std::printf("%-14s %7d %10.1f %10.1f %7.2f %7.2f\n", name, threads, median(ours), median(theirs),
+                median(ours) / median(theirs), threads == 1 ? 0.75 : 0.25);
   }
 }
 
@@ -102,8 +108,7 @@ int main() {
 
   std::printf("Nanoseconds added to a call (cutap %s)\n", cutap_version());
   std::printf("%-14s %7s %10s %10s %7s %7s\n", "call", "threads", "cutap", "wrapper", "ratio", "limit");
-  compare("kernel launch", 2'000'000, bare_kernel, counted(bare_kernel),
-          kernels(HOOKED(cuLaunchKernel, 4000)));
-  compare("graph launch", 400'000, bare_replay, timed_replay, replays(HOOKED(cuGraphLaunch, 10000)));
-  compare("event query", 2'000'000, bare_query, counted(bare_query), queries(HOOKED(cuEventQuery, 2000)));
+  compare("kernel launch", 400'000, bare_kernel, counted(bare_kernel), kernels(HOOKED(cuLaunchKernel, 4000)));
+  compare("graph launch", 80'000, bare_replay, timed_replay, replays(HOOKED(cuGraphLaunch, 10000)));
+  compare("event query", 400'000, bare_query, counted(bare_query), queries(HOOKED(cuEventQuery, 2000)));
 }

@@ -32,9 +32,14 @@ std::optional<CUstream> stream_argument([[maybe_unused]] const Call& call, Args.
   return found;
 }
 
+template <Area...>
+struct AreaList {};
+inline constexpr AreaList<Area::graphs, Area::launches, Area::copies, Area::nvtx, Area::activations>
+    kAllAreas;
+
 template <Area... Areas>
-[[gnu::cold, gnu::noinline]] void report_failure(Call& call, CUresult result,
-                                                 std::optional<CUstream> stream) {
+[[gnu::cold, gnu::noinline]] void report_failure(Call& call, CUresult result, std::optional<CUstream> stream,
+                                                 AreaList<Areas...>) {
   const auto tell = [&]<class Class>(std::type_identity<Class>) {
     if constexpr (!std::is_void_v<Class>) contain(call, [&] { Class::failed(call, result, stream); });
   };
@@ -51,8 +56,7 @@ template <class Api, Area Outer, class... Args>
     const CUresult result = real(args...);
     error = *call.thread.errno_location;
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) [[unlikely]] {
-      report_failure<Area::graphs, Area::launches, Area::copies, Area::nvtx, Area::activations>(
-          call, result, stream_argument(call, args...));
+      report_failure(call, result, stream_argument(call, args...), kAllAreas);
     }
     return result;
   } else {
@@ -71,8 +75,8 @@ template <class Api, Area Outer, class... Args>
 }
 
 template <class Api, class... Args>
-[[gnu::always_inline]] inline CUresult dispatch_inline(const char* name, bool per_thread,
-                                                       CUresult (*real)(Args...), Args... args) {
+[[gnu::noinline]] CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...),
+                                    Args... args) {
   ThreadState* thread = Agent::thread();
   // A driver that forwards to another, as WSL's does, comes back through here for the same call.
   if (thread == nullptr || thread->in_hook || device::OwnCalls::active()) [[unlikely]]
@@ -90,13 +94,6 @@ template <class Api, class... Args>
   Call call{*thread, name, per_thread};
   contain(call, [&] { call.agent().on_driver_call(); });
   return observe<Api, Area::core>(call, scope.error, real, args...);
-}
-
-// One copy, for all of a function's wrappers.
-template <class Api, class... Args>
-[[gnu::noinline]] CUresult dispatch(const char* name, bool per_thread, CUresult (*real)(Args...),
-                                    Args... args) {
-  return dispatch_inline<Api>(name, per_thread, real, args...);
 }
 
 }  // namespace cutap::agent

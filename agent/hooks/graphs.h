@@ -206,23 +206,26 @@ class ToggleNode {
 };
 CUTAP_OBSERVE(graphs, cuGraphNodeSetEnabled, ToggleNode)
 
-class Replay : TimedCall {
+class Replay {
  public:
-  Replay(Call& call, CUgraphExec exec, CUstream stream) : TimedCall(call), exec_(exec), stream_(stream) {}
+  Replay(Call& call, CUgraphExec exec, CUstream stream)
+      : call_(call), exec_(exec), stream_(stream), start_ns_(call.thread.clock.now_ns()) {}
 
   void after(CUresult result) {
     if (result != CUDA_SUCCESS) [[unlikely]]
       return;
-    const Span launch = span();
-    GraphsPart& state = part();
+    const Span launch{start_ns_, call_.thread.clock.now_ns(), call_.thread.writer.tid()};
+    GraphsPart& state = call_.agent().part<GraphsPart>();
     if (state.captures.any_open() && on_work_beside_capture(call_, call_.stream(stream_))) [[unlikely]]
       return;
     state.graphs.on_replay(call_.thread.writer, exec_, launch, device::cupti::take_correlation());
   }
 
  private:
+  Call& call_;
   CUgraphExec exec_;
   CUstream stream_;
+  int64_t start_ns_;
 };
 CUTAP_OBSERVE(graphs, cuGraphLaunch, Replay)
 

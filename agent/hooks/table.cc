@@ -10,6 +10,7 @@
 #include "agent/hooks/graphs.h"
 #include "agent/hooks/launches.h"
 #include "agent/hooks/nvtx.h"
+#include "agent/hooks/steady_launch.h"
 #include "agent/routes.h"
 
 namespace cutap::agent {
@@ -40,9 +41,9 @@ struct Wrappers<Row, CUresult (*)(Args...)> {
     const auto real = reinterpret_cast<CUresult (*)(Args...)>(found);
     if constexpr (std::is_same_v<typename Row::Api, api_cuGetProcAddress>) {
       return look_up(real, args...);
-    } else if constexpr (std::is_same_v<typename Row::Api, api_cuLaunchKernel>) {
-      // Five of its arguments are on the stack, and another call would copy them again.
-      return dispatch_inline<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
+    } else if constexpr (std::is_same_v<typename Row::Api, api_cuLaunchKernel> ||
+                         std::is_same_v<typename Row::Api, api_cuLaunchKernelEx>) {
+      return dispatch_launch<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
     } else {
       return dispatch<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
     }
