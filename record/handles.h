@@ -63,7 +63,7 @@ class ThreadWriter {
  public:
   ThreadWriter(ThreadRow* row, uint32_t slot, uint32_t tid) : row_(row), slot_(slot), tid_(tid) {}
 
-  void add(ThreadCounter counter, uint64_t amount = 1) const {
+  [[gnu::always_inline]] void add(ThreadCounter counter, uint64_t amount = 1) const {
     if (alone()) [[likely]] {
       add_alone(row_->columns[counter.column], amount);
     } else {

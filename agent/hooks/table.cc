@@ -31,8 +31,20 @@ template <class Row, class... Args>
 struct Wrappers<Row, CUresult (*)(Args...)> {
   static inline constinit std::array<std::atomic<void*>, kWrappersPerHook> reals{};
 
+  static constexpr bool kLaunchesKernel = std::is_same_v<typename Row::Api, api_cuLaunchKernel> ||
+                                          std::is_same_v<typename Row::Api, api_cuLaunchKernelEx>;
+
   template <size_t Index>
-  static CUresult call(Args... args) {
+  requires(!kLaunchesKernel) static CUresult call(Args... args) { return forward<Index>(args...); }
+
+  // This file is so large that the compiler stops inlining even an increment. Flattening all would add 1 MB.
+  template <size_t Index>
+  requires kLaunchesKernel [[gnu::flatten]] static CUresult call(Args... args) {
+    return forward<Index>(args...);
+  }
+
+  template <size_t Index>
+  [[gnu::always_inline]] static CUresult forward(Args... args) {
     void* found = reals[Index].load(std::memory_order_acquire);  // Released in routes.cc.
     if (Index == 0 && found == nullptr) [[unlikely]] {
       found = bind_export(Row::kSymbol, reals[0]);
@@ -41,8 +53,7 @@ struct Wrappers<Row, CUresult (*)(Args...)> {
     const auto real = reinterpret_cast<CUresult (*)(Args...)>(found);
     if constexpr (std::is_same_v<typename Row::Api, api_cuGetProcAddress>) {
       return look_up(real, args...);
-    } else if constexpr (std::is_same_v<typename Row::Api, api_cuLaunchKernel> ||
-                         std::is_same_v<typename Row::Api, api_cuLaunchKernelEx>) {
+    } else if constexpr (kLaunchesKernel) {
       return dispatch_launch<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);
     } else {
       return dispatch<typename Row::Api>(Row::kName, Row::kPerThread, real, args...);

@@ -154,6 +154,15 @@ def test_lists_the_busiest_eager_kernels(runs):
 
 
 @pytest.mark.gpu_check
+def test_a_known_kernels_refused_launch_keeps_its_error_and_is_not_counted(runs):
+    seen, report = live(runs, "refused_launches")
+
+    assert seen["error"] == 1  # CUDA_ERROR_INVALID_VALUE, for a block of 4,096 threads.
+    assert report["kernels"]["eager"] == 5
+    assert [(row["name"], row["launches"]) for row in report["kernels"]["top"]] == [("test_noop", 5)]
+
+
+@pytest.mark.gpu_check
 def test_counts_and_times_tma_encodes(runs):
     _, report = live(runs, "tensor_maps")
 

@@ -217,6 +217,17 @@ SCENARIO(eager_kernels) {
   }
 }
 
+SCENARIO(refused_launches) {
+  program::use_device();
+  CUfunction noop = program::kernel("test_noop");
+  for (int i = 0; i < 5; ++i) {
+    CHECK(program::noop(nullptr));
+    const CUresult result = cuLaunchKernel(noop, 1, 1, 1, 4096, 1, 1, 0, nullptr, nullptr, nullptr);
+    if (i == 4) program::note_number("error", result);
+  }
+  CHECK(cuCtxSynchronize());
+}
+
 SCENARIO(tensor_maps) {
   program::use_device();
   alignas(128) CUtensorMap map;
